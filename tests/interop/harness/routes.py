@@ -1,0 +1,104 @@
+"""The ways to reach the agents: directly, through the proxy, and through two proxies."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import TARGET
+from harness.matrix import AGENTS
+from harness.servers import free_port, running
+
+PROXY_CONFIG = """
+[server]
+listen = "127.0.0.1:{port}"
+
+[webhooks]
+allowed_private_hosts = ["127.0.0.1"]
+
+[callers.tester]
+tokens = ["{token}"]
+agents = ["*"]
+scopes = ["read", "act"]
+"""
+
+AGENT_CONFIG = """
+[agents.{name}]
+base_url = "{url}"
+token = "{token}"
+published = true
+exposed_skills = ["echo", "extra"]
+"""
+
+PEER_CONFIG = """
+[egress]
+allowed_private_hosts = ["127.0.0.1"]
+
+[peers.inner]
+base_url = "{url}"
+token = "{token}"
+published = true
+exposed_skills = ["*"]
+"""
+
+
+@dataclass(frozen=True)
+class Route:
+    # Each agent's base URL, by name.
+    urls: dict[str, str]
+    # Every hop has its own, so a call works only if each proxy swaps it.
+    token: str
+    # The host:port of everything behind, which a caller must never see.
+    private_addresses: tuple[str, ...] = ()
+
+
+@contextmanager
+def direct() -> Iterator[Route]:
+    token = "token-for-the-agents"
+    urls = {}
+    with ExitStack() as stack:
+        for agent in AGENTS:
+            port = free_port()
+            url = urls[agent.name] = f"http://127.0.0.1:{port}"
+            command = [*agent.command, "--port", str(port), "--name", agent.name, "--token", token]
+            stack.enter_context(running(command, f"{url}/.well-known/agent-card.json"))
+        yield Route(urls, token)
+
+
+@contextmanager
+def proxied(agents: Route, scratch: Path) -> Iterator[Route]:
+    sources = "".join(
+        AGENT_CONFIG.format(name=name, url=url, token=agents.token)
+        for name, url in agents.urls.items()
+    )
+    token = "token-for-the-proxy"
+    with _legation(sources, token, scratch) as base:
+        yield Route({name: f"{base}/a2a/{name}" for name in agents.urls}, token, _addresses(agents))
+
+
+@contextmanager
+def chained(inner: Route, scratch: Path) -> Iterator[Route]:
+    [inner_base] = {url.partition("/a2a/")[0] for url in inner.urls.values()}
+    sources = PEER_CONFIG.format(url=inner_base, token=inner.token)
+    token = "token-for-the-outer-proxy"
+    with _legation(sources, token, scratch) as base:
+        urls = {name: f"{base}/a2a/inner.{name}" for name in inner.urls}
+        yield Route(urls, token, _addresses(inner))
+
+
+@contextmanager
+def _legation(sources: str, token: str, scratch: Path) -> Iterator[str]:
+    binary = Path(os.environ.get("LEGATION_BIN") or TARGET / "debug/legation").resolve()
+    if not binary.is_file():
+        raise FileNotFoundError(f"{binary} is missing: run `cargo build`, or set LEGATION_BIN")
+    port = free_port()
+    config = scratch / "legation.toml"
+    config.write_text(PROXY_CONFIG.format(port=port, token=token) + sources)
+    base = f"http://127.0.0.1:{port}"
+    with running([str(binary), "run", "-c", str(config)], f"{base}/readyz"):
+        yield base
+
+
+def _addresses(route: Route) -> tuple[str, ...]:
+    return (*route.private_addresses, *{url.split("/")[2] for url in route.urls.values()})

@@ -1,0 +1,47 @@
+"""Child processes that listen on loopback."""
+
+import socket
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import httpx
+
+from harness import PATIENCE_SECS
+
+_handed_out: set[int] = set()
+
+
+def free_port() -> int:
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        # A port stays free until its server starts, so the kernel may offer it again.
+        if port not in _handed_out:
+            _handed_out.add(port)
+            return port
+
+
+@contextmanager
+def running(command: Sequence[str], ready_url: str) -> Iterator[None]:
+    """Runs `command`, whose output pytest shows with the test that it was written during."""
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL) as process:
+        try:
+            _await_ready(process, ready_url)
+            yield
+        finally:
+            process.kill()
+
+
+def _await_ready(process: subprocess.Popen[bytes], url: str) -> None:
+    deadline = time.monotonic() + PATIENCE_SECS
+    with httpx.Client(trust_env=False) as http:
+        while time.monotonic() < deadline:
+            if process.poll() is not None:
+                raise RuntimeError(f"{process.args} exited with status {process.returncode}")
+            with suppress(httpx.TransportError):
+                if http.get(url).is_success:
+                    return
+            time.sleep(0.05)
+    raise TimeoutError(f"{process.args} never became ready at {url}")
