@@ -1,0 +1,99 @@
+"""Loads one proxy with wrk, and accepts the figures only if the calls were really served."""
+
+import json
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from harness import BENCHES, CONNECTIONS, LOAD_CORE, BenchError
+from harness.calls import PATH, Call
+from harness.processes import fetch
+from harness.servers import Server
+from harness.tools import Tools
+
+# When wrk stops, each connection has a call that it never counts, and may log its disconnect.
+SLACK = 2 * CONNECTIONS
+
+
+@dataclass(frozen=True)
+class Sample:
+    cpu_us_per_call: float
+    calls_per_sec: float
+    p99_ms: float
+
+
+@dataclass(frozen=True)
+class WrkSummary:
+    calls: int
+    duration_us: int
+    p99_us: int
+    bad_statuses: int
+    socket_errors: int
+
+
+def measure(tools: Tools, upstream: Server, proxy: Server, call: Call, seconds: int) -> Sample:
+    counters = upstream.counters | proxy.counters
+
+    _check_reply(proxy, call)
+    before = _settled(counters)
+    cpu_before = proxy.process.cpu_secs()
+    load = _wrk(tools, proxy, call, seconds)
+    # Read after the counters settle, so that deferred work such as logging is paid for.
+    after = _settled(counters)
+    cpu_secs = proxy.process.cpu_secs() - cpu_before
+    _check_reply(proxy, call)
+
+    if load.bad_statuses or load.socket_errors or not load.calls:
+        raise BenchError(f"calls failed: {load}")
+    # A JSON-RPC refusal is also a 200, but it would be missing from the upstream's count.
+    for name in counters:
+        counted = after[name] - before[name]
+        if not load.calls <= counted <= load.calls + SLACK:
+            raise BenchError(f"wrk completed {load.calls} calls, but {name} counted {counted}")
+
+    return Sample(
+        cpu_us_per_call=cpu_secs * 1e6 / load.calls,
+        calls_per_sec=load.calls * 1e6 / load.duration_us,
+        p99_ms=load.p99_us / 1e3,
+    )
+
+
+def _check_reply(proxy: Server, call: Call) -> None:
+    reply = fetch(proxy.port, PATH, call.body, call.headers)
+    try:
+        expected = json.loads(reply) == json.loads(call.reply)
+    except json.JSONDecodeError:
+        expected = False
+    if not expected:
+        raise BenchError(f"the reply is not the agent's result: {reply}")
+
+
+def _settled(counters: dict[str, Callable[[], int]]) -> dict[str, int]:
+    """Reads the counters once they stop moving: a call may be counted after its reply."""
+    previous = None
+    for _ in range(100):
+        current = {name: read() for name, read in counters.items()}
+        if current == previous:
+            return current
+        previous = current
+        time.sleep(0.1)
+    raise BenchError(f"the counters keep moving without load: {previous}")
+
+
+def _wrk(tools: Tools, proxy: Server, call: Call, seconds: int) -> WrkSummary:
+    command = [
+        tools.wrk,
+        "--threads=1",
+        f"--connections={CONNECTIONS}",
+        f"--duration={seconds}s",
+        f"--script={BENCHES / 'post.lua'}",
+        *(f"--header={name}: {value}" for name, value in call.headers.items()),
+        f"http://127.0.0.1:{proxy.port}{PATH}",
+        "--",
+        call.body,
+    ]
+    run = subprocess.run(tools.pinned(LOAD_CORE, command), capture_output=True, text=True)
+    if run.returncode != 0:
+        raise BenchError(f"wrk failed: {run.stdout}{run.stderr}")
+    return WrkSummary(**json.loads(run.stdout.splitlines()[-1]))
