@@ -1,0 +1,66 @@
+//! Three small deployments on loopback, and the real proxy in front of them.
+//!
+//! Run it with `cargo run --example demo`.
+
+mod agents;
+
+use std::net::TcpListener;
+use std::path::Path;
+use std::process::ExitCode;
+use std::{fs, io};
+
+use axum::Router;
+use tokio::runtime::Runtime;
+
+fn main() -> io::Result<ExitCode> {
+    let runtime = Runtime::new()?;
+    let (port, admin_port) = (port_near(8420)?, port_near(8421)?);
+    let config = include_str!("legation.toml.in")
+        .replace("@PORT@", &port.to_string())
+        .replace("@ADMIN_PORT@", &admin_port.to_string())
+        .replace("@TEAM@", &serve(&runtime, agents::zeroclaw_style())?)
+        .replace("@POET@", &serve(&runtime, agents::streaming())?)
+        .replace("@LEGACY@", &serve(&runtime, agents::version_03())?);
+    let folder = tempfile::Builder::new().prefix("legation-demo-").tempdir()?;
+    let path = folder.path().join("legation.toml");
+    fs::write(&path, config)?;
+    print_tour(&format!("http://127.0.0.1:{port}"), admin_port, &path);
+    Ok(legation::main([Path::new("legation"), Path::new("run"), Path::new("--config"), &path]))
+}
+
+/// The usual port if it is free, else any.
+fn port_near(usual: u16) -> io::Result<u16> {
+    let listener = TcpListener::bind(("127.0.0.1", usual)).or_else(|_| TcpListener::bind("127.0.0.1:0"))?;
+    Ok(listener.local_addr()?.port())
+}
+
+fn serve(runtime: &Runtime, deployment: Router) -> io::Result<String> {
+    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
+    let url = format!("http://{}", listener.local_addr()?);
+    runtime.spawn(axum::serve(listener, deployment).into_future());
+    Ok(url)
+}
+
+fn print_tour(url: &str, admin_port: u16, config: &Path) {
+    let v1 = r#"{"messageId":"m1","role":"ROLE_USER","parts":[{"text":"hello world"}]}"#;
+    let v03 = r#"{"kind":"message","messageId":"m1","role":"user","parts":[{"kind":"text","text":"hello world"}]}"#;
+    let call = |agent, method, message| {
+        let body = format!(r#"{{"jsonrpc":"2.0","id":1,"method":"{method}","params":{{"message":{message}}}}}"#);
+        format!("curl -sN -w '\\n' {url}/a2a/{agent} -H 'Authorization: Bearer demo-token' -d '{body}'")
+    };
+    let get = |url: String| format!("curl -s -w '\\n' {url}");
+    let steps = [
+        ("One catalog for three deployments", get(format!("{url}/.well-known/agents-card.json"))),
+        ("A card, with the proxy's URL in it", get(format!("{url}/a2a/poet/.well-known/agent-card.json"))),
+        ("Call one agent of the ZeroClaw-style peer", call("team.shout", "SendMessage", v1)),
+        ("Stream from the 1.0 agent", call("poet", "SendStreamingMessage", v1)),
+        ("Call the 0.3 agent", call("legacy", "message/send", v03)),
+        ("Be refused, for want of a token", get(format!("-X POST {url}/a2a/poet"))),
+        ("See each source's health", get(format!("http://127.0.0.1:{admin_port}/status"))),
+    ];
+    println!("\nlegation is serving at {url}. Paste these into another terminal.\n");
+    for (title, command) in steps {
+        println!("# {title}\n{command}\n");
+    }
+    println!("Edit {} and the change holds within a second.\nCtrl-C stops the demo.\n", config.display());
+}

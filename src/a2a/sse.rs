@@ -1,0 +1,96 @@
+//! Server-sent events: where one ends, and how to write one.
+
+pub const CONTENT_TYPE: &str = "text/event-stream";
+
+/// A comment, which clients ignore and which keeps idle timers on the way from firing.
+pub const HEARTBEAT: &[u8] = b": keep-alive\n\n";
+
+/// Finds the ends of events in a stream that may be split at any byte.
+#[derive(Default)]
+pub struct Framer {
+    in_event: bool,
+    in_line: bool,
+    after_carriage_return: bool,
+}
+
+impl Framer {
+    /// Reads `bytes` up to the first end of an event and returns how many that took, or reads
+    /// them all and returns `None`.
+    pub fn next_end(&mut self, bytes: &[u8]) -> Option<usize> {
+        let mut read = 0;
+        while read < bytes.len() {
+            let rest = &bytes[read..];
+            let text = memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len());
+            if text > 0 {
+                *self = Self { in_event: true, in_line: true, after_carriage_return: false };
+                read += text;
+                continue;
+            }
+            read += 1;
+            let finishes_crlf = self.after_carriage_return && rest[0] == b'\n';
+            self.after_carriage_return = rest[0] == b'\r';
+            if (finishes_crlf && self.in_event) || std::mem::take(&mut self.in_line) {
+                continue;
+            }
+            if self.after_carriage_return && rest.get(1) == Some(&b'\n') {
+                self.after_carriage_return = false;
+                read += 1;
+            }
+            self.in_event = false;
+            return Some(read);
+        }
+        None
+    }
+}
+
+/// One event that carries `json`. A line break in JSON is only ever white space.
+pub fn event(json: &[u8]) -> Vec<u8> {
+    let one_line = json.iter().map(|&byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte });
+    b"data: ".iter().copied().chain(one_line).chain(*b"\n\n").collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The events in `chunks`, less the blank lines around them.
+    fn events<'a>(chunks: impl IntoIterator<Item = &'a [u8]>) -> Vec<Vec<u8>> {
+        let mut framer = Framer::default();
+        let (mut events, mut partial) = (Vec::new(), Vec::new());
+        for mut chunk in chunks {
+            while let Some(end) = framer.next_end(chunk) {
+                partial.extend_from_slice(&chunk[..end]);
+                events.push(std::mem::take(&mut partial).trim_ascii().to_vec());
+                chunk = &chunk[end..];
+            }
+            partial.extend_from_slice(chunk);
+        }
+        events.retain(|event| !event.is_empty());
+        events
+    }
+
+    #[test]
+    fn events_do_not_depend_on_line_ends_or_where_chunks_split() {
+        let mut random = fastrand::Rng::with_seed(7);
+        for _ in 0..2000 {
+            let line_end = random.choice(["\n", "\r\n", "\r"]).unwrap();
+            let expected: Vec<String> = (0..random.usize(1..5))
+                .map(|_| {
+                    let lines = (0..random.usize(1..4))
+                        .map(|_| random.choice(["data: {}", "data:é", ": ping", "event: error"]).unwrap());
+                    lines.collect::<Vec<_>>().join(line_end)
+                })
+                .collect();
+            let stream: String = expected.iter().map(|event| format!("{event}{line_end}{line_end}")).collect();
+            let found = events(stream.as_bytes().chunks(random.usize(1..20)));
+            assert_eq!(found, expected.iter().map(|event| event.as_bytes()).collect::<Vec<_>>(), "{stream:?}");
+        }
+    }
+
+    #[test]
+    fn the_last_byte_of_a_split_crlf_is_not_held_back() {
+        let mut framer = Framer::default();
+        assert_eq!(framer.next_end(b"data: 1\r\n\r"), Some(10));
+        assert_eq!(framer.next_end(b"\n"), Some(1));
+    }
+}

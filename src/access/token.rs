@@ -1,0 +1,44 @@
+//! Tokens, which are held only as hashes.
+
+use sha2::{Digest, Sha256};
+
+const HASH_PREFIX: &str = "sha256:";
+
+/// Looking a token up by its hash takes a time that says nothing about the token.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct TokenHash([u8; 32]);
+
+impl TokenHash {
+    pub fn of(token: &[u8]) -> Self {
+        Self(Sha256::digest(token).into())
+    }
+
+    /// Reads an entry of `tokens`: a token, or `sha256:` and its hash.
+    pub(super) fn from_config(entry: &str) -> Result<Self, String> {
+        match entry.split_at_checked(HASH_PREFIX.len()) {
+            Some((prefix, digits)) if prefix.eq_ignore_ascii_case(HASH_PREFIX) => {
+                let mut hash = [0; 32];
+                hex::decode_to_slice(digits.trim(), &mut hash).map_err(|_| "`sha256:` needs 64 hex digits")?;
+                Ok(Self(hash))
+            }
+            _ if entry.contains(char::is_whitespace) => Err("it holds a space; give the token without `Bearer`".into()),
+            _ => Ok(Self::of(entry.as_bytes())),
+        }
+    }
+
+    pub fn to_config(self) -> String {
+        format!("{HASH_PREFIX}{}", hex::encode(self.0))
+    }
+
+    /// Names the token in logs.
+    pub fn fingerprint(self) -> [u8; 4] {
+        [self.0[0], self.0[1], self.0[2], self.0[3]]
+    }
+}
+
+/// 256 random bits, with a prefix that secret scanners can look for.
+pub fn generate_token() -> Result<String, getrandom::Error> {
+    let mut random = [0; 32];
+    getrandom::fill(&mut random)?;
+    Ok(format!("lg_{}", hex::encode(random)))
+}

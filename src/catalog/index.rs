@@ -1,0 +1,108 @@
+//! Tells by its shape what a source's first document is: a card, or a list of agents.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::locate::{Advertised, below};
+use crate::a2a::card::{CATALOG, Card, Interface, JSONRPC};
+use crate::config::Address;
+
+pub const MAX_CARD_BYTES: usize = 1 << 20;
+pub const MAX_CATALOG_BYTES: usize = 16 << 20;
+const MAX_AGENTS_PER_PEER: usize = 5_000;
+const MAX_ALIAS_BYTES: usize = 192;
+
+pub const CATALOG_PATH: &str = "/.well-known/agents-card.json";
+pub const CARD_PATH: &str = "/.well-known/agent-card.json";
+
+pub enum Index {
+    Card(Arc<Card>),
+    /// By alias: where to find the agent, or why it cannot be used.
+    Agents(BTreeMap<String, Result<Pointer, String>>),
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Pointer {
+    pub card_url: String,
+    /// From a catalog, where it says more than the agent's own card.
+    pub interface: Option<Interface>,
+}
+
+impl Index {
+    /// The error completes "the document is ...".
+    pub fn read(body: &[u8], found_at: &Address) -> Result<Self, String> {
+        let (text, _) = encoding_rs::UTF_8.decode_with_bom_removal(body);
+        let document: Value = serde_json::from_str(&text).map_err(|_| "not JSON")?;
+        let pointers = match (Card::read(&document), document["agents"].as_array()) {
+            (Ok(card), _) if card.interfaces.iter().any(|it| it.has_binding(CATALOG)) => {
+                catalog_pointers(&card, found_at)
+            }
+            (Ok(_), _) if body.len() > MAX_CARD_BYTES => return Err("a card of more than 1 MiB".into()),
+            (Ok(card), _) => return Ok(Self::Card(Arc::new(card))),
+            (Err(_), Some(agents)) => agents.iter().filter_map(list_pointer).collect(),
+            (Err(reason), None) => return Err(format!("not a card: {reason}")),
+        };
+        by_alias(pointers).map(Self::Agents)
+    }
+}
+
+fn catalog_pointers(catalog: &Card, found_at: &Address) -> Vec<(String, Pointer)> {
+    // A catalog that names itself under a prefix, and was found without it, has lost that prefix
+    // from all its paths.
+    let itself = catalog.interfaces.iter().find(|it| it.has_binding(CATALOG)).map(|it| Advertised::split(&it.url));
+    let rebased = |url: &str| {
+        let (itself, entry) = (itself.as_ref()?, Advertised::split(url));
+        let (claimed, actual) = (itself.path.strip_suffix(CATALOG_PATH)?, found_at.path().strip_suffix(CATALOG_PATH)?);
+        let moved = !claimed.is_empty() && claimed != actual && entry.authority == itself.authority;
+        below(entry.path, claimed).filter(|_| moved).map(|rest| format!("{actual}{rest}"))
+    };
+    let pointer = |interface: &Interface| {
+        let url = rebased(&interface.url).unwrap_or_else(|| interface.url.clone());
+        let folder = url.split('?').next().unwrap_or_default().trim_end_matches('/');
+        let (parent, last) = folder.rsplit_once('/').unwrap_or_default();
+        // Agents that share one URL are told apart by their tenant.
+        let name = interface.tenant.as_deref().filter(|_| !parent.ends_with("/a2a")).unwrap_or(last).to_owned();
+        let card_url = format!("{folder}{CARD_PATH}");
+        (name, Pointer { card_url, interface: Some(Interface { url, ..interface.clone() }) })
+    };
+    catalog.interfaces.iter().filter(|it| it.has_binding(JSONRPC)).map(pointer).collect()
+}
+
+fn list_pointer(agent: &Value) -> Option<(String, Pointer)> {
+    let name = agent["name"].as_str()?;
+    let card_url = agent["agentCardUrl"].as_str().map_or_else(|| format!("/agents/{name}{CARD_PATH}"), Into::into);
+    Some((name.into(), Pointer { card_url, interface: None }))
+}
+
+fn by_alias(pointers: Vec<(String, Pointer)>) -> Result<BTreeMap<String, Result<Pointer, String>>, String> {
+    let mut agents = BTreeMap::new();
+    for (name, pointer) in pointers {
+        let (alias, entry) = match alias_of(&name) {
+            Some(alias) => (alias, Ok(pointer)),
+            None => (
+                format!("{name:.64}"),
+                Err(format!("a name needs a letter or digit, and at most {MAX_ALIAS_BYTES} bytes")),
+            ),
+        };
+        let known = agents.entry(alias).or_insert_with(|| entry.clone());
+        // One agent may be listed once per protocol version.
+        let place = |entry: &Result<Pointer, String>| entry.as_ref().ok().map(|it| it.card_url.clone());
+        if place(known) != place(&entry) {
+            *known = Err("the peer has several agents by this name".into());
+        }
+        if agents.len() > MAX_AGENTS_PER_PEER {
+            return Err(format!("a list of more than {MAX_AGENTS_PER_PEER} agents"));
+        }
+    }
+    Ok(agents)
+}
+
+/// A name that is one path segment. Dots stay: another legation's agents have them.
+fn alias_of(name: &str) -> Option<String> {
+    let words = name.split(|letter: char| !letter.is_ascii_alphanumeric() && !"._-".contains(letter));
+    let alias = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-").to_ascii_lowercase();
+    let alias = alias.trim_start_matches(['.', '_', '-']);
+    (1..=MAX_ALIAS_BYTES).contains(&alias.len()).then(|| alias.to_owned())
+}

@@ -1,0 +1,21 @@
+//! Finds agents, merges them into one catalog and renders what the proxy serves about them.
+
+mod agent;
+mod discovery;
+mod document;
+mod index;
+mod listing;
+mod locate;
+mod merge;
+mod present;
+mod roster;
+mod scrub;
+mod section;
+mod survey;
+
+pub use agent::Agent;
+pub use discovery::Discovery;
+pub use document::Document;
+pub use listing::Listing;
+pub use merge::Catalog;
+pub use section::Section;

@@ -1,0 +1,85 @@
+//! Makes the card that the proxy serves out of the one that an agent gave.
+
+use serde_json::Value;
+
+use super::scrub::Scrubber;
+use crate::a2a::Version;
+use crate::a2a::card::{Card, Extension, Interface, JSONRPC, Provider, Skill};
+use crate::config::{ANONYMOUS, Config, Exposure, Source};
+use crate::upstream::Endpoint;
+
+/// One published agent, as the config wants it shown.
+pub struct Presenter<'a> {
+    pub config: &'a Config,
+    pub source: &'a Source,
+    pub exposure: &'a Exposure,
+    pub name: &'a str,
+    pub endpoints: &'a [Endpoint],
+}
+
+impl Presenter<'_> {
+    pub fn card(&self, upstream: &Card) -> Card {
+        let (public, reach) = (&self.config.public_url, &self.source.reach);
+        let addresses = [&reach.base_url].into_iter().chain(&reach.card_url).chain(&reach.extra_origins);
+        let addresses = addresses.chain(self.endpoints.iter().map(|endpoint| &endpoint.address));
+        let scrub = Scrubber::new(addresses, upstream, public, self.name);
+        let spoken = Version::ALL.into_iter().filter(|version| self.endpoints.iter().any(|it| it.version == *version));
+        let or_text = |modes: &[String]| if modes.is_empty() { vec!["text/plain".into()] } else { scrub.texts(modes) };
+        Card {
+            name: self.exposure.name.clone().unwrap_or_else(|| scrub.text(&upstream.name)),
+            description: self.exposure.description.clone().unwrap_or_else(|| scrub.text(&upstream.description)),
+            version: if upstream.version.is_empty() { "0.0.0".into() } else { scrub.text(&upstream.version) },
+            interfaces: spoken.map(|version| Interface::new(public.agent(self.name), JSONRPC, version)).collect(),
+            provider: upstream.provider.as_ref().map(|provider| Provider {
+                organization: scrub.text(&provider.organization),
+                url: scrub.link(&provider.url).unwrap_or_else(|| public.to_string()),
+            }),
+            documentation_url: upstream.documentation_url.as_deref().and_then(|url| scrub.link(url)),
+            icon_url: upstream.icon_url.as_deref().and_then(|url| scrub.link(url)),
+            streaming: upstream.streaming,
+            push_notifications: upstream.push_notifications,
+            extended_card: upstream.extended_card,
+            extensions: upstream.extensions.iter().map(|it| extension(it, &scrub)).collect(),
+            input_modes: or_text(&upstream.input_modes),
+            output_modes: or_text(&upstream.output_modes),
+            skills: skills(self.source, upstream)
+                .filter(|it| self.exposure.skills.matches(&it.id))
+                .map(|it| skill(it, &scrub))
+                .collect(),
+            via: scrub.texts(&upstream.via).into_iter().chain([public.id().to_owned()]).collect(),
+        }
+    }
+
+    pub fn json(&self, card: &Card) -> Value {
+        let anonymous = self.config.callers.get(ANONYMOUS);
+        card.to_json(!anonymous.is_some_and(|caller| caller.enabled && caller.is_granted(self.name)))
+    }
+}
+
+/// Every skill that could be exposed. One from a bundle replaces the card's with the same id.
+pub fn skills<'a>(source: &'a Source, card: &'a Card) -> impl Iterator<Item = &'a Skill> {
+    let mut seen = std::collections::HashSet::new();
+    source.bundled_skills.iter().chain(&card.skills).filter(move |skill| seen.insert(skill.id.as_str()))
+}
+
+fn skill(skill: &Skill, scrub: &Scrubber) -> Skill {
+    Skill {
+        id: scrub.text(&skill.id),
+        name: scrub.text(&skill.name),
+        description: scrub.text(&skill.description),
+        tags: scrub.texts(&skill.tags),
+        examples: scrub.texts(&skill.examples),
+        input_modes: scrub.texts(&skill.input_modes),
+        output_modes: scrub.texts(&skill.output_modes),
+    }
+}
+
+fn extension(extension: &Extension, scrub: &Scrubber) -> Extension {
+    Extension {
+        // A name that agent and caller must agree on, however much it looks like an address.
+        uri: extension.uri.clone(),
+        description: scrub.text(&extension.description),
+        required: extension.required,
+        params: extension.params.as_ref().map(|params| scrub.json(params)),
+    }
+}

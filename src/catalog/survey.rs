@@ -1,0 +1,271 @@
+//! One round of discovery for one source: its index, then the cards that the index points to.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::{StreamExt, stream};
+use http::StatusCode;
+use tokio::sync::Semaphore;
+
+use super::index::{CARD_PATH, CATALOG_PATH, Index, MAX_CARD_BYTES, MAX_CATALOG_BYTES, Pointer};
+use super::locate::{Advertised, below};
+use super::roster::{Entry, Roster};
+use crate::a2a::card::{Card, Interface, JSONRPC};
+use crate::config::{Address, Config, Kind, Source};
+use crate::egress::DialError;
+use crate::upstream::{Failure, Fetched, Link, Validators};
+
+const MAX_FETCHES_PER_SOURCE: usize = 8;
+const MAX_CARD_BYTES_PER_PEER: usize = 64 << 20;
+/// How often a long round shows what it has so far.
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
+
+/// Across all sources. Far above the number per source, so that slow ones cannot use them up.
+static FETCH_SLOTS: Semaphore = Semaphore::const_new(512);
+
+#[derive(Clone)]
+pub struct Job {
+    pub link: Arc<Link>,
+    pub config: Arc<Config>,
+}
+
+/// What one round remembers for the next.
+#[derive(Default)]
+pub struct Survey {
+    index: Option<Held<Index>>,
+    cards: HashMap<String, Held<Arc<Card>>>,
+    misses: HashMap<String, Miss>,
+    /// The source once had an index, and now says that it has none.
+    withdrawn: bool,
+}
+
+struct Held<T> {
+    content: T,
+    address: Address,
+    validators: Validators,
+    bytes: usize,
+    confirmed: Instant,
+}
+
+#[derive(Clone, thiserror::Error, Debug)]
+enum Miss {
+    #[error("{0}")]
+    Gone(String),
+    #[error("{0}")]
+    Unusable(String),
+    /// The server answered with an error.
+    #[error("{0}")]
+    Refused(String),
+    #[error("{0}")]
+    Silent(String),
+}
+
+impl Survey {
+    /// `progress` is called now and then while cards are still arriving.
+    pub async fn run(&mut self, job: &Job, progress: impl Fn(&Self)) -> Result<(), String> {
+        let outcome = self.find_index(job).await;
+        if outcome.is_ok() {
+            self.fetch_cards(job, progress).await;
+        }
+        let max_stale = job.config.catalog.max_stale_secs.duration();
+        if outcome.is_err() && self.confirmed().is_some_and(|at| at.elapsed() >= max_stale) {
+            *self = Self::default();
+        }
+        self.cards.retain(|alias, held| !self.misses.contains_key(alias) || held.confirmed.elapsed() < max_stale);
+        outcome
+    }
+
+    pub fn confirmed(&self) -> Option<Instant> {
+        self.index.as_ref().map(|index| index.confirmed)
+    }
+
+    /// Whether some card might arrive if it were asked for again.
+    pub fn is_incomplete(&self) -> bool {
+        self.misses.values().any(|miss| matches!(miss, Miss::Refused(_) | Miss::Silent(_)))
+    }
+
+    pub fn roster(&self) -> Option<Roster> {
+        let Some(index) = &self.index else { return self.withdrawn.then(Roster::new) };
+        let agents = match &index.content {
+            Index::Card(card) => return Some([(None, Entry::Card(card.clone(), None))].into()),
+            Index::Agents(agents) => agents,
+        };
+        let entry =
+            |alias, pointer: &Result<Pointer, String>| match (pointer, self.cards.get(alias), self.misses.get(alias)) {
+                (Err(reason), ..) => Entry::Withheld(reason.clone()),
+                (Ok(pointer), Some(held), miss) => {
+                    Entry::Card(as_listed(&held.content, pointer), miss.map(Miss::to_string))
+                }
+                (_, None, Some(Miss::Gone(reason) | Miss::Unusable(reason))) => Entry::Withheld(reason.clone()),
+                (_, None, miss) => Entry::Awaited(miss.map(Miss::to_string)),
+            };
+        Some(agents.iter().map(|(alias, pointer)| (Some(alias.clone()), entry(alias, pointer))).collect())
+    }
+
+    async fn find_index(&mut self, job: &Job) -> Result<(), String> {
+        let source = &job.link.source;
+        let max_bytes = if source.kind == Kind::Peer { MAX_CATALOG_BYTES } else { MAX_CARD_BYTES };
+        let (mut misses, mut gone) = (Vec::new(), false);
+        for address in locations(source) {
+            let known = self.index.as_mut().filter(|index| index.address == address);
+            let was_here = known.is_some();
+            let found = fetch(job, &address, known.as_ref().map(|it| &it.validators), max_bytes).await;
+            match found.and_then(|held| held.map(|held| accept_index(source, held)).transpose()) {
+                Ok(Some(index)) => (self.index, self.withdrawn) = (Some(index), false),
+                Ok(None) => known.into_iter().for_each(|index| index.confirmed = Instant::now()),
+                Err(Miss::Silent(reason)) => return Err(reason),
+                // Elsewhere an error proves nothing: ZeroClaw answers 503 on paths that it lacks.
+                Err(Miss::Refused(reason)) if was_here => return Err(reason),
+                Err(miss) => {
+                    gone |= was_here && matches!(miss, Miss::Gone(_));
+                    misses.push(miss);
+                    continue;
+                }
+            }
+            return Ok(());
+        }
+        if gone {
+            *self = Self { withdrawn: true, ..Self::default() };
+        }
+        let telling: Vec<_> =
+            misses.iter().filter(|miss| !matches!(miss, Miss::Gone(_))).map(Miss::to_string).collect();
+        Err(match &misses[..] {
+            [only] => only.to_string(),
+            _ if telling.is_empty() => format!("{} serves no card: every usual path is 404", source.reach.base_url),
+            _ => telling.join("; "),
+        })
+    }
+
+    async fn fetch_cards(&mut self, job: &Job, progress: impl Fn(&Self)) {
+        let source = &job.link.source;
+        let mut wanted = HashMap::new();
+        if let Some(Held { content: Index::Agents(agents), .. }) = &self.index {
+            for (alias, pointer) in agents.iter().filter(|(alias, _)| source.publishes(alias)) {
+                let Ok(pointer) = pointer else { continue };
+                let address = Advertised::split(&pointer.card_url).locate(&source.reach, &job.config.public_url);
+                wanted.insert(
+                    alias.clone(),
+                    address.map_err(|why| Miss::Unusable(format!("its card's URL is refused: {why}"))),
+                );
+            }
+        }
+        self.cards.retain(|alias, held| wanted.get(alias).is_some_and(|it| it.as_ref().ok() == Some(&held.address)));
+        self.misses.retain(|alias, _| wanted.contains_key(alias));
+        let mut fetches = Vec::new();
+        for (alias, address) in wanted {
+            let known = self.cards.get(&alias).map(|held| held.validators.clone());
+            fetches.push(async move { (alias, fetch_card(job, address, known).await) });
+        }
+        let mut fetches = stream::iter(fetches).buffer_unordered(MAX_FETCHES_PER_SOURCE);
+        let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + PROGRESS_INTERVAL, PROGRESS_INTERVAL);
+        let mut held_bytes = self.cards.values().map(|held| held.bytes).sum();
+        loop {
+            tokio::select! {
+                _ = ticks.tick() => progress(self),
+                fetched = fetches.next() => match fetched {
+                    Some((alias, outcome)) => self.keep_card(alias, outcome, &mut held_bytes),
+                    None => return,
+                },
+            }
+        }
+    }
+
+    fn keep_card(&mut self, alias: String, outcome: Result<Option<Held<Arc<Card>>>, Miss>, held_bytes: &mut usize) {
+        let before = self.cards.remove(&alias);
+        *held_bytes -= before.as_ref().map_or(0, |held| held.bytes);
+        let (card, miss) = match outcome {
+            Ok(Some(held)) if *held_bytes + held.bytes > MAX_CARD_BYTES_PER_PEER => {
+                (None, Some(Miss::Unusable("the peer's cards together are larger than 64 MiB".into())))
+            }
+            Ok(Some(held)) => (Some(held), None),
+            Ok(None) => (before.map(|held| Held { confirmed: Instant::now(), ..held }), None),
+            Err(miss @ Miss::Gone(_)) => (None, Some(miss)),
+            Err(miss) => (before, Some(miss)),
+        };
+        *held_bytes += card.as_ref().map_or(0, |held| held.bytes);
+        self.misses.remove(&alias);
+        self.misses.extend(miss.map(|miss| (alias.clone(), miss)));
+        self.cards.extend(card.map(|card| (alias, card)));
+    }
+}
+
+/// Where a source's index may be, likeliest first.
+fn locations(source: &Source) -> Vec<Address> {
+    if let Some(address) = &source.reach.card_url {
+        return vec![address.clone()];
+    }
+    let base = &source.reach.base_url;
+    let paths: &[&str] = match source.kind {
+        Kind::Agent => &[CARD_PATH, "/.well-known/agent.json"],
+        Kind::Peer => &[CATALOG_PATH, CARD_PATH, "/.well-known/agent.json", "/agents"],
+    };
+    let at_origin = base.with_target(CARD_PATH).filter(|_| !base.folder().is_empty());
+    paths.iter().filter_map(|path| base.join(path)).chain(at_origin).collect()
+}
+
+fn accept_index(source: &Source, index: Held<Index>) -> Result<Held<Index>, Miss> {
+    let folder = source.reach.base_url.folder();
+    let at_origin = source.reach.card_url.is_none() && !folder.is_empty() && index.address.path() == CARD_PATH;
+    let is_under_base = |interface: &Interface| below(Advertised::split(&interface.url).path, folder).is_some();
+    let reason = match &index.content {
+        Index::Card(card) if at_origin && card.interfaces.iter().any(is_under_base) => return Ok(index),
+        _ if at_origin => "describes an agent outside `base_url`",
+        Index::Agents(_) if source.kind == Kind::Agent => "lists several agents; move this source under `peers`",
+        _ => return Ok(index),
+    };
+    Err(Miss::Unusable(format!("{} {reason}", index.address)))
+}
+
+async fn fetch_card(
+    job: &Job,
+    address: Result<Address, Miss>,
+    known: Option<Validators>,
+) -> Result<Option<Held<Arc<Card>>>, Miss> {
+    match fetch(job, &address?, known.as_ref(), MAX_CARD_BYTES).await? {
+        Some(Held { content: Index::Card(content), address, validators, bytes, confirmed }) => {
+            Ok(Some(Held { content, address, validators, bytes, confirmed }))
+        }
+        Some(Held { address, .. }) => Err(Miss::Unusable(format!("{address} is a list of agents, not a card"))),
+        None => Ok(None),
+    }
+}
+
+/// `None` if the document is as `known` says.
+async fn fetch(
+    job: &Job,
+    address: &Address,
+    known: Option<&Validators>,
+    max_bytes: usize,
+) -> Result<Option<Held<Index>>, Miss> {
+    let _slot = FETCH_SLOTS.acquire().await;
+    let fetched = job.link.fetch(address, known, max_bytes).await.map_err(|failure| {
+        let reason = format!("{address}: {failure}");
+        match failure {
+            Failure::NotSent(DialError::Denied(denied)) => Miss::Silent(job.link.explain(&denied).to_string()),
+            Failure::NotSent(error) => Miss::Silent(error.to_string()),
+            Failure::TimedOut(_) => Miss::Silent(reason),
+            Failure::Status { status: StatusCode::NOT_FOUND | StatusCode::GONE, .. } => Miss::Gone(reason),
+            Failure::Status { .. } | Failure::CutOff => Miss::Refused(reason),
+            Failure::Garbled(_) | Failure::Overflow(_) => Miss::Unusable(reason),
+        }
+    })?;
+    let Fetched::Document(body, validators) = fetched else { return Ok(None) };
+    let content = Index::read(&body, address).map_err(|what| Miss::Unusable(format!("{address} is {what}")))?;
+    Ok(Some(Held { content, address: address.clone(), validators, bytes: body.len(), confirmed: Instant::now() }))
+}
+
+/// A catalog says where an agent is; the agent's card says which versions it speaks there.
+fn as_listed(card: &Arc<Card>, pointer: &Pointer) -> Arc<Card> {
+    let Some(listed) = &pointer.interface else { return card.clone() };
+    let spoken = card.interfaces.iter().filter(|it| it.has_binding(JSONRPC));
+    let tenant = |own: &Interface| listed.tenant.clone().or_else(|| own.tenant.clone());
+    let mut interfaces: Vec<_> =
+        spoken.map(|it| Interface { url: listed.url.clone(), tenant: tenant(it), ..it.clone() }).collect();
+    if interfaces.is_empty() {
+        interfaces.push(listed.clone());
+    }
+    // The card's own follow, unused, so that the addresses in them are known to be private.
+    interfaces.extend(card.interfaces.iter().map(|it| Interface { binding: String::new(), ..it.clone() }));
+    Arc::new(Card { interfaces, ..Card::clone(card) })
+}

@@ -1,0 +1,229 @@
+//! The file format, as operators write it. `docs/configuration.md` is its manual.
+
+use std::net::SocketAddr;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::address::{Address, HostRule};
+use super::caller::Scope;
+use super::patterns::Patterns;
+use super::policy::Policy;
+use super::scalar::{ByteCount, Count, Network, Parsed, Seconds, SecondsOrZero, Table, Within};
+use super::secret::Secret;
+use super::server::{BrowserOrigin, ListenAddress, PublicUrl};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table of sections")]
+pub struct File {
+    pub include: Option<Vec<Parsed<String>>>,
+    pub server: Option<ServerSection>,
+    pub log: Option<LogSection>,
+    pub catalog: Option<CatalogSection>,
+    pub egress: Option<EgressSection>,
+    pub webhooks: Option<WebhooksSection>,
+    pub agents: Table<SourceEntry>,
+    pub peers: Table<SourceEntry>,
+    pub callers: Table<CallerEntry>,
+    pub policies: Table<Policy>,
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table of server settings")]
+pub struct ServerSection {
+    pub(super) listen: Parsed<ListenAddress>,
+    pub(super) admin_listen: Option<Parsed<ListenAddress>>,
+    pub(super) threads: Option<Within<1, 1024>>,
+    pub(super) public_base_url: Option<Parsed<PublicUrl>>,
+    pub(super) public_host: Option<Parsed<String>>,
+    pub(super) public_port: Option<Within<1, 65_535>>,
+    /// When false, a call without a token is the caller `anonymous`.
+    pub require_pairing: bool,
+    /// Whose `X-Forwarded-For` is believed.
+    pub trusted_proxies: Vec<Parsed<Network>>,
+    pub cors_origins: Vec<Parsed<BrowserOrigin>>,
+    pub heartbeat_secs: Seconds,
+    pub max_connections: Count,
+    /// All request and reply bodies held at once.
+    pub max_buffered_bytes: ByteCount,
+    pub header_timeout_secs: Seconds,
+    pub body_timeout_secs: Seconds,
+    pub write_timeout_secs: Seconds,
+    pub drain_secs: SecondsOrZero,
+}
+
+impl ServerSection {
+    pub fn allows_origin(&self, origin: &[u8]) -> bool {
+        self.cors_origins.iter().any(|Parsed(BrowserOrigin(allowed))| allowed == "*" || allowed.as_bytes() == origin)
+    }
+}
+
+impl Default for ServerSection {
+    fn default() -> Self {
+        Self {
+            listen: Parsed(ListenAddress(SocketAddr::from(([127, 0, 0, 1], 8420)))),
+            admin_listen: None,
+            threads: None,
+            public_base_url: None,
+            public_host: None,
+            public_port: None,
+            require_pairing: true,
+            trusted_proxies: Vec::new(),
+            cors_origins: Vec::new(),
+            heartbeat_secs: Within(15),
+            max_connections: Within(20_000),
+            max_buffered_bytes: Within(512 << 20),
+            header_timeout_secs: Within(10),
+            body_timeout_secs: Within(60),
+            write_timeout_secs: Within(30),
+            drain_secs: Within(30),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table of log settings")]
+pub struct LogSection {
+    pub access: bool,
+    pub format: LogFormat,
+}
+
+impl Default for LogSection {
+    fn default() -> Self {
+        Self { access: true, format: LogFormat::Text }
+    }
+}
+
+#[derive(Clone, Copy, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table of catalog settings")]
+pub struct CatalogSection {
+    pub name: String,
+    pub card_access: CardAccess,
+    pub refresh_secs: Seconds,
+    /// How long a dead source keeps its last good cards.
+    pub max_stale_secs: SecondsOrZero,
+    /// Also served at the root.
+    pub default_agent: Option<String>,
+}
+
+impl Default for CatalogSection {
+    fn default() -> Self {
+        Self {
+            name: "Agents".into(),
+            card_access: CardAccess::Anyone,
+            refresh_secs: Within(60),
+            max_stale_secs: Within(86_400),
+            default_agent: None,
+        }
+    }
+}
+
+/// Who may learn that an agent exists and read its card.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "lowercase")]
+pub enum CardAccess {
+    Anyone,
+    /// Only callers that are granted the agent.
+    Callers,
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table of egress settings")]
+pub struct EgressSection {
+    pub enabled: bool,
+    pub allow_private_hosts: bool,
+    pub allowed_private_hosts: Vec<Parsed<HostRule>>,
+    /// Ranges that look public but are not, such as a site's own NAT64 prefix.
+    pub denied_ranges: Vec<Parsed<Network>>,
+    /// In place of the system's.
+    pub dns_servers: Vec<Parsed<SocketAddr>>,
+}
+
+impl Default for EgressSection {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            allow_private_hosts: false,
+            allowed_private_hosts: Vec::new(),
+            denied_ranges: Vec::new(),
+            dns_servers: Vec::new(),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table of webhook settings")]
+pub struct WebhooksSection {
+    pub allowed_private_hosts: Vec<Parsed<HostRule>>,
+}
+
+/// An `[agents.NAME]` or `[peers.NAME]` table.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with `base_url`")]
+pub struct SourceEntry {
+    pub enabled: Option<bool>,
+    pub base_url: Parsed<String>,
+    pub card_url: Option<Parsed<String>>,
+    pub endpoint: Option<Parsed<String>>,
+    #[serde(default)]
+    pub extra_origins: Vec<Parsed<Address>>,
+    pub token: Option<Secret>,
+    #[serde(default)]
+    pub headers: Table<Secret>,
+    #[serde(default)]
+    pub forward_headers: Vec<String>,
+    pub send_caller: Option<bool>,
+    #[serde(default)]
+    pub published: Patterns,
+    #[serde(default)]
+    pub exposed_skills: Patterns,
+    pub card_access: Option<CardAccess>,
+    pub policy: Option<String>,
+    #[serde(default)]
+    pub tags: Vec<String>,
+    pub name: Option<String>,
+    pub description: Option<String>,
+    pub card: Option<Value>,
+    pub card_file: Option<Parsed<String>>,
+    pub skill_bundles: Option<Vec<Parsed<String>>>,
+    pub agents: Option<Table<PeerAgentEntry>>,
+}
+
+/// A `[peers.NAME.agents.ALIAS]` table.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table of settings for one of the peer's agents")]
+pub struct PeerAgentEntry {
+    pub enabled: Option<bool>,
+    #[serde(deserialize_with = "present")]
+    pub exposed_skills: Option<Patterns>,
+    pub card_access: Option<CardAccess>,
+    pub policy: Option<String>,
+    pub tags: Vec<String>,
+    pub name: Option<String>,
+    pub description: Option<String>,
+    pub endpoint: Option<Parsed<String>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table with `tokens` and `agents`")]
+pub struct CallerEntry {
+    pub enabled: Option<bool>,
+    pub tokens: Vec<Secret>,
+    #[serde(deserialize_with = "present")]
+    pub agents: Option<Patterns>,
+    #[serde(deserialize_with = "present")]
+    pub scopes: Option<Vec<Scope>>,
+    pub policy: Option<String>,
+}
+
+/// Keeps an emptied YAML list empty. Read as absent, it would fall back to a wider default.
+fn present<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
+}

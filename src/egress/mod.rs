@@ -1,0 +1,15 @@
+//! Address rules, DNS, and the only code that dials.
+//!
+//! A connection needs a [`Vetted`] destination, and only a [`Guard`] makes one.
+
+mod dial;
+mod dns;
+mod guard;
+mod ranges;
+mod webhook;
+
+pub use dial::{Connection, Connector, DialError, Dialer, PoolSlot};
+pub use dns::Dns;
+pub use guard::{Denied, Guard, Vetted};
+pub use ranges::looks_internal;
+pub use webhook::check_webhook;

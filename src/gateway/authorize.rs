@@ -1,0 +1,64 @@
+//! Step 4: whether this caller may make this call now.
+
+use std::error::Error;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Call, Reason, Refusal, Target};
+use crate::a2a::Operation;
+use crate::access::{Limiter, Seat};
+use crate::catalog::Agent;
+use crate::config::{Bounds, Config};
+use crate::egress::check_webhook;
+use crate::runtime::{Lease, Snapshot};
+use crate::upstream::Failure;
+
+/// A call that has passed every check and been counted against every limit.
+pub struct Permit {
+    pub(super) call: Call,
+    pub(super) lease: Lease,
+    pub(super) bounds: Bounds,
+    pub(super) seats: Vec<Seat>,
+    pub(super) config: Arc<Config>,
+}
+
+pub async fn authorize(snapshot: &Snapshot, target: Target, call: Call) -> Result<Permit, Refusal> {
+    let Target { identity, agent, bounds } = target;
+    let operation = call.operation;
+    if !identity.may(operation) {
+        let message = match operation {
+            Operation::ListTasks if identity.token.is_none() => "listing tasks needs a token",
+            _ if operation.acts() => "this caller lacks the scope `act`",
+            _ => "this caller lacks the scope `read`",
+        };
+        return Err(Refusal::new(Reason::ScopeMissing, message));
+    }
+    let network = &snapshot.setup.network;
+    for url in &call.subjects.webhook_urls {
+        check_webhook(url, &network.webhooks, &network.dns).await.map_err(|error| Refusal {
+            detail: error.source().map(ToString::to_string),
+            ..Refusal::new(Reason::WebhookDenied, format!("the webhook URL is refused: {error}"))
+        })?;
+    }
+    let endpoint = agent.served.as_ref().ok_or_else(Refusal::no_card)?.endpoint(call.version);
+    let destination = agent.link.dialer.vet(endpoint.address.origin()).await.map_err(Failure::from)?;
+
+    // Last, so that a refused call uses none of the source's quota.
+    let starts_work = operation == Operation::Subscribe || (operation.sends() && !call.subjects.continues_task);
+    let seats = if starts_work { take_seats(&identity.limiter, &agent)? } else { Vec::new() };
+    Limiter::take_all(&agent.limiters)
+        .map_err(|wait| Refusal::new(Reason::RateLimited, "this agent is over its rate limit").retry_after(wait))?;
+    let lease = Lease { identity, agent, operation, destination };
+    Ok(Permit { call, lease, bounds, seats, config: snapshot.setup.config.clone() })
+}
+
+fn take_seats(caller: &Limiter, agent: &Agent) -> Result<Vec<Seat>, Refusal> {
+    let limiters = [("caller", caller)].into_iter().chain(agent.limiters.iter().map(|limiter| ("agent", &**limiter)));
+    let seat = |(whose, limiter): (&str, &Limiter)| {
+        limiter.seat().ok_or_else(|| {
+            let message = format!("this {whose} has as many calls in flight as its policy allows");
+            Refusal::new(Reason::TooManyConcurrent, message).retry_after(Duration::from_secs(1))
+        })
+    };
+    limiters.map(seat).collect()
+}

@@ -1,0 +1,20 @@
+//! The steps of a call, in order. They know no transport.
+//!
+//! [`recognize`] → [`admit`] → (the server reads the body) → [`parse`] → [`authorize`] →
+//! [`forward`]. Each returns the value that the next one needs, so none can be skipped.
+
+mod admit;
+mod authorize;
+mod cards;
+mod forward;
+mod parse;
+mod recognize;
+mod refusal;
+
+pub use admit::{Target, admit};
+pub use authorize::{Permit, authorize};
+pub use cards::card;
+pub use forward::{Content, Relay, Reply, forward};
+pub use parse::{Call, Manner, parse};
+pub use recognize::{Visitor, recognize};
+pub use refusal::{Reason, Refusal};

@@ -1,0 +1,53 @@
+//! Step 3: what the body asks for.
+
+use bytes::Bytes;
+
+use super::{Refusal, Target};
+use crate::a2a::jsonrpc::{Id, Request};
+use crate::a2a::{Code, Fault, Operation, Subjects, Version};
+use crate::telemetry::Record;
+
+/// A request that means one thing to every agent.
+pub struct Call {
+    pub(super) operation: Operation,
+    pub(super) version: Version,
+    pub(super) subjects: Subjects,
+    /// As the agent will get it.
+    pub(super) body: Bytes,
+}
+
+/// How to word an answer to this caller. It is filled in as far as the request can be read.
+#[derive(Default)]
+pub struct Manner {
+    pub id: Id,
+    /// The 0.3 Python client reads a streaming call's answer as a stream, even an error.
+    pub expects_events: bool,
+}
+
+/// `versions` are the request's `A2A-Version` values.
+pub fn parse(
+    body: Bytes,
+    versions: &[&str],
+    target: &Target,
+    manner: &mut Manner,
+    record: &mut Record,
+) -> Result<Call, Refusal> {
+    let request = Request::parse(&body)?;
+    manner.id = request.id.clone();
+    let method = request.operation();
+    if let Ok((operation, version)) = method {
+        record.operation = operation.name();
+        manner.expects_events = operation.streams() && version == Version::V03;
+    }
+    // The method's name decides the version, so the label only has to be one that we speak.
+    if let Some(label) = versions.iter().find(|label| !label.trim().is_empty() && Version::parse(label).is_none()) {
+        let message = format!("A2A version `{label:.16}` is not supported; use 1.0 or 0.3");
+        return Err(Fault::new(Code::VERSION_NOT_SUPPORTED, message).into());
+    }
+    let (operation, version) = method?;
+    let subjects = request.inspect(operation, version)?;
+    let endpoint = target.agent.served.as_ref().map(|served| served.endpoint(version));
+    let tenant = endpoint.and_then(|it| it.tenant.as_deref()).filter(|_| version == Version::V1);
+    let body = request.with_tenant(tenant).map_or_else(|| body.clone(), Bytes::from);
+    Ok(Call { operation, version, subjects, body })
+}

@@ -1,0 +1,60 @@
+//! Step 1: who is asking.
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+use http::header::AUTHORIZATION;
+
+use super::{Reason, Refusal};
+use crate::access::{Identity, Stranger, TokenHash};
+use crate::config::Caller;
+use crate::runtime::Snapshot;
+use crate::telemetry::Record;
+
+/// Someone with a valid token or with none. Without one, only `anonymous` has an identity.
+pub struct Visitor(pub(super) Option<Arc<Identity>>);
+
+impl Visitor {
+    pub fn caller(&self) -> Option<&Caller> {
+        self.0.as_ref().map(|identity| &*identity.caller)
+    }
+
+    pub fn token_holder(&self) -> Option<&Caller> {
+        self.0.as_ref().filter(|identity| identity.token.is_some()).map(|identity| &*identity.caller)
+    }
+}
+
+pub fn recognize(snapshot: &Snapshot, headers: &HeaderMap, record: &mut Record) -> Result<Visitor, Refusal> {
+    let token = bearer_token(headers);
+    record.token_fingerprint = token.ok().flatten().map(TokenHash::fingerprint);
+    let identity = token.and_then(|token| snapshot.setup.callers.identify(token));
+    if !identity.is_ok_and(|identity| identity.token.is_some()) {
+        snapshot.setup.limiters.take_unauthenticated(record.client).map_err(|wait| {
+            Refusal::new(Reason::RateLimited, "too many requests without a valid token from this address")
+                .retry_after(wait)
+        })?;
+    }
+    match identity {
+        Ok(identity) => {
+            record.caller = Some(identity.caller.name.clone());
+            Ok(Visitor(Some(identity.clone())))
+        }
+        Err(Stranger::Tokenless) => Ok(Visitor(None)),
+        Err(stranger) => Err(stranger.into()),
+    }
+}
+
+fn bearer_token(headers: &HeaderMap) -> Result<Option<TokenHash>, Stranger> {
+    let mut values = headers.get_all(AUTHORIZATION).iter();
+    let Some(value) = values.next() else { return Ok(None) };
+    match value.as_bytes().split_at_checked("Bearer ".len()) {
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"Bearer ") && values.next().is_none() => {
+            Some(token.trim_ascii())
+                .filter(|token| !token.is_empty())
+                .map(TokenHash::of)
+                .map(Some)
+                .ok_or(Stranger::Unknown)
+        }
+        _ => Err(Stranger::Unknown),
+    }
+}

@@ -1,0 +1,19 @@
+//! A federation proxy for A2A (Agent2Agent) agents.
+//!
+//! The stable interface is the config, the command line, the routes and the metrics. This
+//! library exists so that the binary and the demo can share one entry point.
+//! `docs/architecture.md` gives the order in which the modules may import each other.
+
+mod a2a;
+mod access;
+mod catalog;
+mod cli;
+mod config;
+mod egress;
+mod gateway;
+mod runtime;
+mod server;
+mod telemetry;
+mod upstream;
+
+pub use cli::main;

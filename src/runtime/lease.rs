@@ -1,0 +1,64 @@
+//! A call's right to go on, which is checked again whenever the config changes.
+
+use std::sync::Arc;
+
+use super::Live;
+use super::live::Phase;
+use crate::a2a::Operation;
+use crate::access::Identity;
+use crate::catalog::Agent;
+use crate::egress::Vetted;
+
+/// Holds no snapshot, so that a long stream does not keep an old catalog alive.
+pub struct Lease {
+    pub identity: Arc<Identity>,
+    pub agent: Arc<Agent>,
+    pub operation: Operation,
+    pub destination: Vetted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Withdrawal {
+    #[error("the token was revoked or has expired")]
+    Token,
+    #[error("the permission for this call was withdrawn")]
+    Grant,
+    #[error("the agent was withdrawn or has moved")]
+    Agent,
+    #[error("the proxy may no longer reach the agent")]
+    Egress,
+    #[error("the proxy is shutting down")]
+    Shutdown,
+}
+
+impl Lease {
+    /// Resolves when the call must end, at once if it is already too late.
+    pub async fn withdrawn(&self, live: &Live) -> Withdrawal {
+        let mut changes = live.changes.subscribe();
+        loop {
+            if let Err(withdrawal) = self.check(live) {
+                return withdrawal;
+            }
+            if changes.changed().await.is_err() {
+                return Withdrawal::Shutdown;
+            }
+        }
+    }
+
+    fn check(&self, live: &Live) -> Result<(), Withdrawal> {
+        if live.has_reached(Phase::Closing) {
+            return Err(Withdrawal::Shutdown);
+        }
+        let snapshot = live.snapshot();
+        let identity = snapshot.setup.callers.identify(self.identity.token).ok();
+        let identity = identity.filter(|now| now.caller.name == self.identity.caller.name).ok_or(Withdrawal::Token)?;
+        let is_same = |now: &Arc<Agent>| {
+            now.link.leads_to_same_place(&self.agent.link) && now.exposure.endpoint == self.agent.exposure.endpoint
+        };
+        let agent = snapshot.catalog.find(&self.agent.name).filter(is_same).ok_or(Withdrawal::Agent)?;
+        if !identity.caller.is_granted(&agent.name) || !identity.may(self.operation) {
+            return Err(Withdrawal::Grant);
+        }
+        agent.link.dialer.guard.confirm(&self.destination).map_err(|_| Withdrawal::Egress)
+    }
+}

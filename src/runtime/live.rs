@@ -1,0 +1,93 @@
+//! The state that the request threads share with the supervisor.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use arc_swap::ArcSwap;
+use chrono::{DateTime, Utc};
+use tokio::sync::watch;
+
+use super::Setup;
+use crate::catalog::Catalog;
+use crate::telemetry::{Metrics, SourceHealth};
+
+/// Everything that one request decides by. It never changes; a new one takes its place.
+pub struct Snapshot {
+    pub setup: Arc<Setup>,
+    pub catalog: Catalog,
+    pub(super) last_load: Arc<Load>,
+}
+
+impl Snapshot {
+    /// Sources that publish nothing are never contacted, and are left out.
+    pub fn source_health(&self) -> impl Iterator<Item = SourceHealth<'_>> {
+        let sections = self.catalog.sections().iter();
+        let reached = sections.map(|(name, section)| SourceHealth {
+            name,
+            up: section.is_up(),
+            agents: section.served().count(),
+        });
+        reached.chain(self.setup.unresolved.keys().map(|name| SourceHealth { name, up: false, agents: 0 }))
+    }
+}
+
+/// The last attempt to read the config.
+pub(super) struct Load {
+    pub at: DateTime<Utc>,
+    /// Empty if it was accepted.
+    pub errors: Vec<String>,
+}
+
+/// In the order in which a process goes through them.
+#[derive(Clone, Copy)]
+pub(super) enum Phase {
+    Starting,
+    Ready,
+    Draining,
+    Closing,
+}
+
+pub struct Live {
+    pub metrics: Metrics,
+    snapshot: ArcSwap<Snapshot>,
+    phase: AtomicU8,
+    /// Ticks whenever an open call may have lost its right to go on.
+    pub(super) changes: watch::Sender<()>,
+}
+
+impl Live {
+    pub(super) fn new(snapshot: Snapshot) -> Self {
+        Self {
+            metrics: Metrics::new(),
+            snapshot: ArcSwap::from_pointee(snapshot),
+            phase: AtomicU8::new(Phase::Starting as u8),
+            changes: watch::Sender::new(()),
+        }
+    }
+
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshot.load_full()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.has_reached(Phase::Ready) && !self.has_reached(Phase::Draining)
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.has_reached(Phase::Draining)
+    }
+
+    pub(super) fn has_reached(&self, phase: Phase) -> bool {
+        self.phase.load(Relaxed) >= phase as u8
+    }
+
+    pub(super) fn enter(&self, phase: Phase) {
+        self.phase.fetch_max(phase as u8, Relaxed);
+        self.changes.send_replace(());
+    }
+
+    pub(super) fn publish(&self, snapshot: Snapshot) {
+        self.snapshot.store(Arc::new(snapshot));
+        self.changes.send_replace(());
+    }
+}

@@ -1,0 +1,170 @@
+//! The one thread that replaces the snapshot: after a reload, a discovery or an expiry.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use chrono::{DateTime, Utc};
+use tokio::runtime::Handle;
+
+use super::live::{Load, Phase};
+use super::watcher::Watcher;
+use super::{Live, Setup, Snapshot};
+use crate::catalog::Discovery;
+use crate::config::{self, Config, Inputs, LogFormat};
+use crate::egress::Connector;
+use crate::telemetry::{log, printable};
+
+/// A dead source must not keep the proxy out of its load balancer.
+const MAX_TIME_TO_READY: Duration = Duration::from_secs(5);
+
+/// A flag that wakes the thread that made it.
+#[derive(Clone)]
+pub struct Doorbell {
+    rung: Arc<AtomicBool>,
+    thread: Thread,
+}
+
+impl Doorbell {
+    pub fn new() -> Self {
+        Self { rung: Arc::default(), thread: thread::current() }
+    }
+
+    pub fn ring(&self) {
+        self.rung.store(true, Ordering::Release);
+        self.thread.unpark();
+    }
+
+    /// Whether it has rung since it was last answered.
+    pub fn answer(&self) -> bool {
+        self.rung.swap(false, Ordering::Acquire)
+    }
+}
+
+pub struct Supervisor {
+    path: PathBuf,
+    live: Arc<Live>,
+    connector: Connector,
+    discovery: Discovery,
+    discovered: Doorbell,
+    watcher: Watcher,
+    touched: Doorbell,
+    ready_by: Instant,
+    next_expiry: Option<DateTime<Utc>>,
+    /// What the log has already said about the present snapshot.
+    reported: HashSet<String>,
+}
+
+impl Supervisor {
+    /// `config` was read from `path` and `inputs`. Discovery runs on `background`.
+    pub fn start(path: PathBuf, config: Config, mut inputs: Inputs, connector: Connector, background: Handle) -> Self {
+        let (discovered, touched) = (Doorbell::new(), Doorbell::new());
+        let ring = |bell: &Doorbell| {
+            let bell = bell.clone();
+            move || bell.ring()
+        };
+        let setup = Arc::new(Setup::build(Arc::new(config), &connector, None, &mut inputs));
+        let last_load = Arc::new(Load { at: Utc::now(), errors: Vec::new() });
+        let offline =
+            Snapshot { catalog: setup.catalog(None, None), setup: setup.clone(), last_load: last_load.clone() };
+        let mut supervisor = Self {
+            path,
+            live: Arc::new(Live::new(offline)),
+            connector,
+            discovery: Discovery::new(background, ring(&discovered)),
+            discovered,
+            watcher: Watcher::new(ring(&touched)),
+            touched,
+            ready_by: Instant::now() + MAX_TIME_TO_READY,
+            next_expiry: None,
+            reported: HashSet::new(),
+        };
+        supervisor.apply(setup, last_load, inputs);
+        supervisor
+    }
+
+    pub fn live(&self) -> &Arc<Live> {
+        &self.live
+    }
+
+    /// Sleeps until there is work, a doorbell rings or `patience` runs out, and does the work.
+    pub fn step(&mut self, patience: Duration) {
+        let starting = (!self.live.has_reached(Phase::Ready)).then_some(self.ready_by);
+        let wake_at = starting.map_or(self.watcher.next_look(), |it| it.min(self.watcher.next_look()));
+        thread::park_timeout(wake_at.saturating_duration_since(Instant::now()).min(patience));
+        if self.touched.answer() {
+            self.watcher.look_soon();
+        }
+        if self.watcher.has_settled_change() {
+            self.reload();
+        }
+        if self.discovered.answer() {
+            let before = self.live.snapshot();
+            self.publish(before.setup.clone(), before.last_load.clone(), Some(&before));
+        }
+        if self.next_expiry.is_some_and(|expiry| expiry <= Utc::now()) {
+            self.next_expiry = self.live.snapshot().setup.callers.next_expiry(Utc::now());
+            self.live.changes.send_replace(());
+        }
+        if starting.is_some_and(|ready_by| ready_by <= Instant::now()) {
+            self.live.enter(Phase::Ready);
+        }
+    }
+
+    pub fn reload(&mut self) {
+        let before = self.live.snapshot().setup.clone();
+        let mut inputs = Inputs::default();
+        let (config, errors) = match config::load(&self.path, Some(&before.config.listeners), &mut inputs) {
+            Ok(config) => (Arc::new(config), Vec::new()),
+            // The last good config reads its secrets again, so that a revocation never waits on a typo.
+            Err(errors) => (before.config.clone(), errors.lines()),
+        };
+        let setup = Arc::new(Setup::build(config, &self.connector, Some(&before), &mut inputs));
+        let last_load = Arc::new(Load { at: Utc::now(), errors });
+        self.apply(setup, last_load.clone(), inputs);
+        self.live.metrics.count_reload(last_load.errors.is_empty());
+        for error in &last_load.errors {
+            tracing::error!("config rejected, the last good one keeps serving: {error}");
+        }
+        if last_load.errors.is_empty() {
+            tracing::info!("config reloaded");
+        }
+    }
+
+    /// `/readyz` fails from now on, and connections are not kept alive.
+    pub fn begin_drain(&self) {
+        self.live.enter(Phase::Draining);
+    }
+
+    pub fn end_open_calls(&self) {
+        self.live.enter(Phase::Closing);
+    }
+
+    fn apply(&mut self, setup: Arc<Setup>, last_load: Arc<Load>, inputs: Inputs) {
+        log::use_json(setup.config.log.format == LogFormat::Json);
+        self.watcher.follow(inputs);
+        self.discovery.follow(&setup.config, setup.links());
+        self.next_expiry = setup.callers.next_expiry(Utc::now());
+        self.publish(setup, last_load, None);
+    }
+
+    fn publish(&mut self, setup: Arc<Setup>, last_load: Arc<Load>, before: Option<&Snapshot>) {
+        // Asked first, so that the catalog holds everything that readiness promises.
+        let surveyed = self.discovery.has_surveyed_all();
+        let catalog = setup.catalog(Some(&self.discovery), before.map(|it| &it.catalog));
+        let withheld = catalog.sections().values().flat_map(|section| &section.withheld);
+        let withheld = withheld.map(|(name, reason)| printable(&format!("{name} is withheld: {reason}")));
+        let notices: Vec<_> = setup.warnings_with(&catalog).lines().into_iter().chain(withheld).collect();
+        self.live.publish(Snapshot { setup, catalog, last_load });
+        if surveyed && !self.live.has_reached(Phase::Ready) {
+            self.live.enter(Phase::Ready);
+        }
+        for notice in notices.iter().filter(|notice| !self.reported.contains(*notice)) {
+            tracing::warn!("{notice}");
+        }
+        self.reported = notices.into_iter().collect();
+    }
+}

@@ -1,0 +1,19 @@
+//! The operator's listener: `/metrics` and `/status`. It changes nothing and takes no token.
+
+use http::{Method, StatusCode};
+
+use super::exchange::{Exchange, Head, JSON};
+use crate::runtime::{self, Snapshot};
+
+pub async fn answer(exchange: &mut Exchange<'_>, snapshot: &Snapshot) {
+    exchange.leave_unrecorded();
+    let (live, request) = (exchange.live, exchange.request());
+    let (status, content_type, body) = match (&request.method, request.uri.path()) {
+        (&Method::GET | &Method::HEAD, "/metrics") => {
+            (StatusCode::OK, prometheus::TEXT_FORMAT, live.metrics.render(snapshot.source_health()))
+        }
+        (&Method::GET | &Method::HEAD, "/status") => (StatusCode::OK, JSON, format!("{:#}\n", runtime::status(live))),
+        _ => (StatusCode::NOT_FOUND, "text/plain", "this listener serves GET /metrics and GET /status\n".into()),
+    };
+    exchange.respond(Head::new(status), content_type, body.into()).await;
+}

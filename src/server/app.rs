@@ -1,0 +1,126 @@
+//! A connection's life: the limit on their number, and each request's head.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use pingora_core::ErrorType;
+use pingora_core::apps::{HttpServerApp, ReusedHttpStream, ServerApp};
+use pingora_core::protocols::Stream;
+use pingora_core::protocols::http::ServerSession;
+use pingora_core::server::ShutdownWatch;
+use pingora_timeout::timeout;
+
+use super::exchange::Exchange;
+use super::{admin, public};
+use crate::gateway::{Reason, Refusal};
+use crate::runtime::Live;
+
+const MAX_ADMIN_CONNECTIONS: usize = 256;
+/// At shutdown, how long a request that is already on its way has to arrive.
+const LAST_CALL: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Site {
+    Public,
+    Admin,
+}
+
+/// Counts connections, and turns away those past the limit.
+pub struct Gate {
+    app: Arc<App>,
+    open: AtomicUsize,
+}
+
+impl Gate {
+    pub fn new(site: Site, live: Arc<Live>) -> Self {
+        Self { app: Arc::new(App { site, live }), open: AtomicUsize::new(0) }
+    }
+}
+
+#[async_trait]
+impl ServerApp for Gate {
+    async fn process_new(self: &Arc<Self>, stream: Stream, shutdown: &ShutdownWatch) -> Option<Stream> {
+        let App { site, live } = &*self.app;
+        let limit = match site {
+            Site::Public => live.snapshot().setup.config.server.max_connections.get(),
+            Site::Admin => MAX_ADMIN_CONNECTIONS,
+        };
+        let (others, _open) = OpenConnection::count(self);
+        if others < limit {
+            return self.app.process_new(stream, shutdown).await;
+        }
+        let refusal = Refusal::new(Reason::Overloaded, "the proxy has as many connections as it allows");
+        Box::pin(Exchange::refuse_unread(
+            ServerSession::new_http1(stream),
+            live,
+            refusal.retry_after(Duration::from_secs(1)),
+        ))
+        .await;
+        None
+    }
+}
+
+struct OpenConnection<'a>(&'a Gate);
+
+impl<'a> OpenConnection<'a> {
+    fn count(gate: &'a Gate) -> (usize, Self) {
+        gate.app.live.metrics.open_connections.add((gate.app.site == Site::Public).into());
+        (gate.open.fetch_add(1, Relaxed), Self(gate))
+    }
+}
+
+impl Drop for OpenConnection<'_> {
+    fn drop(&mut self) {
+        self.0.app.live.metrics.open_connections.sub((self.0.app.site == Site::Public).into());
+        self.0.open.fetch_sub(1, Relaxed);
+    }
+}
+
+struct App {
+    site: Site,
+    live: Arc<Live>,
+}
+
+#[async_trait]
+impl HttpServerApp for App {
+    async fn process_new_http(
+        self: &Arc<Self>,
+        mut session: ServerSession,
+        shutdown: &ShutdownWatch,
+    ) -> Option<ReusedHttpStream> {
+        // Pingora's own timeouts are per read, so a head dripped byte by byte would never meet one.
+        let patience = self.live.snapshot().setup.config.server.header_timeout_secs.duration();
+        session.set_read_timeout(None);
+        session.set_keepalive(None);
+        let head = tokio::select! {
+            biased;
+            head = timeout(patience, session.read_request()) => head.ok()?,
+            () = last_call(shutdown.clone()) => return None,
+        };
+        match head {
+            Ok(true) => {}
+            // Its text is not passed on: it quotes the request, token and all.
+            Err(error) if *error.etype() == ErrorType::InvalidHTTPHeader => {
+                let refusal =
+                    Refusal::new(Reason::BadRequest, "the request's head is not valid HTTP/1.1, or is over 1 MiB");
+                Box::pin(Exchange::refuse_unread(session, &self.live, refusal)).await;
+                return None;
+            }
+            Ok(false) | Err(_) => return None,
+        }
+        let snapshot = self.live.snapshot();
+        let mut exchange = Exchange::begin(session, &self.live, &snapshot.setup.config);
+        match self.site {
+            Site::Public => public::answer(&mut exchange, snapshot).await,
+            Site::Admin => Box::pin(admin::answer(&mut exchange, &snapshot)).await,
+        }
+        exchange.finish().await
+    }
+}
+
+async fn last_call(mut shutdown: ShutdownWatch) {
+    drop(shutdown.wait_for(|stopping| *stopping).await);
+    Box::pin(tokio::time::sleep(LAST_CALL)).await;
+}

@@ -1,0 +1,274 @@
+//! One request and its response on a caller's connection, and the record of them.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{
+    ALLOW, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, EXPECT, RETRY_AFTER, TRANSFER_ENCODING,
+    WWW_AUTHENTICATE,
+};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Version};
+use pingora_core::apps::{HttpPersistentSettings, ReusedHttpStream};
+use pingora_core::protocols::http::ServerSession;
+use pingora_http::{RequestHeader, ResponseHeader};
+use pingora_timeout::timeout;
+
+use super::browser::Cors;
+use super::forwarded::client_address;
+use crate::a2a::{rest, sse};
+use crate::access::Buffer;
+use crate::config::Config;
+use crate::gateway::{Reason, Refusal};
+use crate::runtime::Live;
+use crate::telemetry::Record;
+
+pub const JSON: &str = "application/json";
+
+/// Closing with a body unread resets the connection, and the caller would never see the refusal.
+const LINGER: Duration = Duration::from_secs(2);
+/// An unread body up to this size is skipped, and the connection kept.
+const MAX_SKIPPED_BODY_BYTES: usize = 64 << 10;
+
+/// The caller has left, or has stopped reading.
+pub struct Gone;
+
+/// A response's status and headers.
+pub struct Head(Box<ResponseHeader>);
+
+impl Head {
+    pub fn new(status: StatusCode) -> Self {
+        Self(Box::new(ResponseHeader::build_no_case(status, Some(8)).expect("the status is already parsed")))
+    }
+
+    #[must_use]
+    pub fn with(mut self, name: HeaderName, value: impl Into<HeaderValue>) -> Self {
+        self.0.append_header(name, value.into()).expect("name and value are already parsed");
+        self
+    }
+
+    #[must_use]
+    pub fn with_text(self, name: HeaderName, value: &'static str) -> Self {
+        self.with(name, HeaderValue::from_static(value))
+    }
+
+    #[must_use]
+    pub fn retry_after(self, wait: Option<Duration>) -> Self {
+        wait.into_iter().fold(self, |head, wait| head.with(RETRY_AFTER, wait.as_secs_f64().ceil().max(1.0) as u64))
+    }
+
+    pub fn refusing(refusal: &Refusal) -> Self {
+        let head = Self::new(refusal.reason.status()).retry_after(refusal.retry_after);
+        match refusal.reason {
+            Reason::Unauthenticated => head.with_text(WWW_AUTHENTICATE, "Bearer"),
+            _ => head,
+        }
+    }
+}
+
+pub struct Exchange<'a> {
+    pub live: &'a Live,
+    pub record: Record,
+    session: ServerSession,
+    cors: Cors,
+    /// Refusals are logged regardless: their request id has to lead somewhere.
+    log_success: bool,
+    /// Probes and scrapes are neither counted nor logged.
+    recorded: bool,
+    answered: bool,
+    broken: bool,
+}
+
+impl<'a> Exchange<'a> {
+    pub fn begin(mut session: ServerSession, live: &'a Live, config: &Config) -> Self {
+        session.set_write_timeout(Some(config.server.write_timeout_secs.duration()));
+        session.set_close_on_response_before_downstream_finish(false);
+        let mut exchange = Self::new(session, live);
+        let headers = &exchange.session.req_header().headers;
+        exchange.record.client = client_address(exchange.record.client, headers, &config.server);
+        exchange.cors = Cors::of(headers, &config.server);
+        exchange.log_success = config.log.access;
+        exchange
+    }
+
+    /// Answers a connection whose request was not, or could not be, read.
+    pub async fn refuse_unread(session: ServerSession, live: &'a Live, refusal: Refusal) {
+        let mut exchange = Self::new(session, live);
+        exchange.session.set_keepalive(None);
+        let body = exchange.refusal_body(&refusal);
+        let head = Head::refusing(&refusal).with_text(CONTENT_TYPE, JSON).with(CONTENT_LENGTH, body.len());
+        let answer = async {
+            exchange.write_head(head).await?;
+            exchange.write(body).await?;
+            exchange.session.finish_body().await.map_err(|_| Gone)?;
+            exchange.session.shutdown().await;
+            Ok::<_, Gone>(())
+        };
+        drop(timeout(LINGER, answer).await);
+        exchange.record.log();
+    }
+
+    fn new(session: ServerSession, live: &'a Live) -> Self {
+        let peer =
+            session.client_addr().and_then(|address| address.as_inet()).map(|address| address.ip().to_canonical());
+        let record = Record::begin(peer.unwrap_or(Ipv4Addr::UNSPECIFIED.into()));
+        Self {
+            live,
+            record,
+            session,
+            cors: Cors::Off,
+            log_success: true,
+            recorded: true,
+            answered: false,
+            broken: false,
+        }
+    }
+
+    pub fn request(&self) -> &RequestHeader {
+        self.session.req_header()
+    }
+
+    pub fn headers_and_record(&mut self) -> (&HeaderMap, &mut Record) {
+        (&self.session.req_header().headers, &mut self.record)
+    }
+
+    pub fn leave_unrecorded(&mut self) {
+        self.recorded = false;
+    }
+
+    pub async fn read_body(&mut self, mut buffer: Buffer, patience: Duration) -> Result<Bytes, Refusal> {
+        // Some agents would inflate it, and then read what was never checked.
+        if self
+            .request()
+            .headers
+            .get_all(CONTENT_ENCODING)
+            .iter()
+            .any(|it| !it.as_bytes().eq_ignore_ascii_case(b"identity"))
+        {
+            return Err(Refusal::new(Reason::BodyEncoded, "send the body without a Content-Encoding"));
+        }
+        if let Some(length) = self.declared_length() {
+            buffer.expect(length)?;
+        }
+        let read = async {
+            let cut_off = |_| Refusal::new(Reason::BadRequest, "the body is cut off or badly framed");
+            if self.session.get_header_bytes(EXPECT).eq_ignore_ascii_case(b"100-continue") {
+                self.session.write_continue_response().await.map_err(cut_off)?;
+            }
+            while let Some(chunk) = self.session.read_request_body().await.map_err(cut_off)? {
+                buffer.extend(&chunk)?;
+            }
+            Ok(buffer.freeze())
+        };
+        let slow = |_| Refusal::new(Reason::SlowRequest, format!("the body took more than {} s", patience.as_secs()));
+        let body = timeout(patience, read).await.map_err(slow).flatten();
+        body.inspect_err(|_| self.session.set_keepalive(None))
+    }
+
+    /// Resolves when the caller hangs up. The body must have been read.
+    pub async fn hung_up(&mut self) -> Gone {
+        drop(self.session.read_body_or_idle(true).await);
+        self.broken = true;
+        Gone
+    }
+
+    pub async fn respond(&mut self, head: Head, content_type: &'static str, body: Bytes) {
+        let head = head.with_text(CONTENT_TYPE, content_type).with(CONTENT_LENGTH, body.len());
+        if self.respond_with_head(head).await.is_ok() && self.request().method != Method::HEAD {
+            drop(self.write(body).await);
+        }
+    }
+
+    pub async fn respond_with_head(&mut self, head: Head) -> Result<(), Gone> {
+        let skippable = |exchange: &Self| {
+            exchange.session.get_header(EXPECT).is_none()
+                && exchange.declared_length().is_some_and(|it| it <= MAX_SKIPPED_BODY_BYTES)
+        };
+        if self.live.is_draining() || !(self.session.is_body_done() || skippable(self)) {
+            self.session.set_keepalive(None);
+        }
+        self.write_head(head).await
+    }
+
+    pub async fn open_stream(&mut self, head: Head) -> Result<(), Gone> {
+        let head = head.with_text(CONTENT_TYPE, sse::CONTENT_TYPE).with_text(CACHE_CONTROL, "no-store");
+        // Tells an nginx in front not to hold events back.
+        let head = head.with_text(HeaderName::from_static("x-accel-buffering"), "no");
+        let chunked = self.request().version == Version::HTTP_11;
+        self.respond_with_head(if chunked { head.with_text(TRANSFER_ENCODING, "chunked") } else { head }).await
+    }
+
+    pub async fn write(&mut self, mut bytes: Bytes) -> Result<(), Gone> {
+        // The timeout is per write, and should catch a stalled caller, not a slow one.
+        const MAX_WRITE_BYTES: usize = 256 << 10;
+        // Stays set if this future is dropped, so that nothing follows half a chunk.
+        if std::mem::replace(&mut self.broken, true) {
+            return Err(Gone);
+        }
+        while !bytes.is_empty() {
+            let piece = bytes.split_to(bytes.len().min(MAX_WRITE_BYTES));
+            self.session.write_response_body(piece, false).await.map_err(|_| Gone)?;
+        }
+        self.broken = false;
+        Ok(())
+    }
+
+    pub fn note(&mut self, refusal: &Refusal) {
+        self.live.metrics.count_refusal(refusal.reason.label());
+        self.record.refusal = Some(refusal.reason.label());
+        self.record.detail.clone_from(&refusal.detail);
+    }
+
+    /// Refuses a request that is not a call. `allow` lists the methods that the path takes.
+    pub async fn refuse(&mut self, refusal: Refusal, allow: Option<&'static str>) {
+        let body = self.refusal_body(&refusal);
+        let head = allow.into_iter().fold(Head::refusing(&refusal), |head, methods| head.with_text(ALLOW, methods));
+        self.respond(head, JSON, body).await;
+    }
+
+    pub async fn finish(mut self) -> Option<ReusedHttpStream> {
+        if self.recorded && !self.answered {
+            self.live.metrics.count_request(&self.record);
+        }
+        let flushed = self.answered && !self.broken && self.flush().await;
+        if self.recorded && (self.log_success || self.record.refusal.is_some()) {
+            self.record.log();
+        }
+        let skipped = flushed
+            && (self.session.is_body_done()
+                || timeout(LINGER, self.session.drain_request_body()).await.is_ok_and(|it| it.is_ok()));
+        if !skipped {
+            return None;
+        }
+        let settings = HttpPersistentSettings::for_session(&self.session);
+        let stream = self.session.finish().await.ok()??;
+        Some(ReusedHttpStream::from_reusable_stream(stream, settings))
+    }
+
+    async fn flush(&mut self) -> bool {
+        let patience = self.session.get_write_timeout().unwrap_or(LINGER);
+        timeout(patience, self.session.finish_body()).await.is_ok_and(|flushed| flushed.is_ok())
+    }
+
+    fn refusal_body(&mut self, refusal: &Refusal) -> Bytes {
+        self.note(refusal);
+        rest::error_body(refusal.reason.status(), &refusal.message, &refusal.info(self.record.id.as_str())).into()
+    }
+
+    async fn write_head(&mut self, head: Head) -> Result<(), Gone> {
+        (self.record.status, self.answered) = (head.0.status.as_u16(), true);
+        if self.recorded {
+            self.live.metrics.count_request(&self.record);
+        }
+        let id = HeaderValue::from_str(self.record.id.as_str()).expect("hex digits are a valid header");
+        let head = self.cors.add_to(head.with(HeaderName::from_static("x-request-id"), id));
+        let patience = self.session.get_write_timeout().unwrap_or(LINGER);
+        self.broken =
+            !timeout(patience, self.session.write_response_header(head.0)).await.is_ok_and(|written| written.is_ok());
+        if self.broken { Err(Gone) } else { Ok(()) }
+    }
+
+    fn declared_length(&self) -> Option<usize> {
+        self.session.get_header(CONTENT_LENGTH)?.to_str().ok()?.trim().parse().ok()
+    }
+}

@@ -1,0 +1,126 @@
+//! Binds the sockets and runs Pingora on them.
+
+use std::net::{SocketAddr, TcpListener};
+use std::num::NonZero;
+use std::os::fd::IntoRawFd;
+use std::sync::Arc;
+use std::{io, thread};
+
+use async_trait::async_trait;
+use pingora_core::listeners::{L4BufferSettings, ListenerConfig};
+use pingora_core::server::configuration::ServerConf;
+use pingora_core::server::{ListenFds, RunArgs, ShutdownSignal, ShutdownSignalWatch, ShutdownWatch};
+use pingora_core::services::{Service, listening};
+use tokio::sync::Notify;
+
+use super::app::{Gate, Site};
+use crate::config::Listeners;
+use crate::runtime::Live;
+
+/// Bound here because Pingora, finding a port in use, retries and then lives on serving nothing.
+pub struct Sockets {
+    public: Socket,
+    admin: Option<Socket>,
+    threads: usize,
+}
+
+struct Socket {
+    address: String,
+    listener: TcpListener,
+}
+
+impl Sockets {
+    pub fn bind(listeners: &Listeners) -> Result<Self, String> {
+        let bind = |address: SocketAddr| {
+            let listener = TcpListener::bind(address).and_then(|it| it.set_nonblocking(true).map(|()| it));
+            let listener = listener.map_err(|error| format!("cannot listen on {address}: {error}"))?;
+            Ok::<_, String>(Socket { address: address.to_string(), listener })
+        };
+        Ok(Self {
+            public: bind(listeners.public)?,
+            admin: listeners.admin.map(bind).transpose()?,
+            threads: listeners.threads.unwrap_or_else(|| thread::available_parallelism().map_or(1, NonZero::get)),
+        })
+    }
+}
+
+pub struct Server {
+    stop: Arc<Notify>,
+}
+
+impl Server {
+    pub fn start(sockets: Sockets, live: &Arc<Live>) -> io::Result<Self> {
+        let conf = ServerConf {
+            // A connection stays on one thread, which measures cheaper than work stealing.
+            work_stealing: false,
+            // Pingora sleeps this out even when idle, so the caller decides when to exit.
+            grace_period_seconds: Some(u32::MAX.into()),
+            // Its cheap timers stay in memory until they fire.
+            fast_timeout_to_tokio_threshold_seconds: Some(60),
+            ..ServerConf::default()
+        };
+        let mut server = pingora_core::server::Server::new_with_opt_and_conf(None, conf);
+        server.bootstrap();
+        server.add_service(Bound::new(sockets.public, Site::Public, sockets.threads, live));
+        if let Some(socket) = sockets.admin {
+            server.add_service(Bound::new(socket, Site::Admin, 1, live));
+        }
+        let stop = Arc::new(Notify::new());
+        let signal = Stop(stop.clone());
+        thread::Builder::new()
+            .name("pingora".into())
+            .spawn(|| server.run(RunArgs { shutdown_signal: Box::new(signal) }))?;
+        Ok(Self { stop })
+    }
+
+    /// Closes the listeners and idle connections. Requests under way go on.
+    pub fn stop_accepting(&self) {
+        self.stop.notify_one();
+    }
+}
+
+struct Stop(Arc<Notify>);
+
+#[async_trait]
+impl ShutdownSignalWatch for Stop {
+    async fn recv(&self) -> ShutdownSignal {
+        self.0.notified().await;
+        ShutdownSignal::GracefulTerminate
+    }
+}
+
+/// A listening service that is handed its socket the way an upgraded process would be.
+struct Bound {
+    socket: Option<Socket>,
+    service: listening::Service<Gate>,
+}
+
+impl Bound {
+    fn new(socket: Socket, site: Site, threads: usize, live: &Arc<Live>) -> Self {
+        let mut service = listening::Service::new(format!("{site:?}").to_lowercase(), Gate::new(site, live.clone()));
+        // The default read buffer would cost every idle stream 64 KiB.
+        service.add_listener(
+            ListenerConfig::tcp(&socket.address).l4_buffer(L4BufferSettings { read: Some(0), write: None }),
+        );
+        service.threads = Some(threads);
+        Self { socket: Some(socket), service }
+    }
+}
+
+#[async_trait]
+impl Service for Bound {
+    async fn start_service(&mut self, fds: Option<ListenFds>, shutdown: ShutdownWatch, listeners_per_fd: usize) {
+        if let (Some(fds), Some(socket)) = (&fds, self.socket.take()) {
+            fds.lock().add(socket.address, socket.listener.into_raw_fd());
+        }
+        self.service.start_service(fds, shutdown, listeners_per_fd).await;
+    }
+
+    fn name(&self) -> &str {
+        self.service.name()
+    }
+
+    fn threads(&self) -> Option<usize> {
+        self.service.threads
+    }
+}

@@ -1,0 +1,43 @@
+//! Reads a path. Nothing in it is decoded or normalized: any other spelling is no route.
+
+use crate::config::Config;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route<'a> {
+    Health,
+    Ready,
+    Catalog,
+    AgentList,
+    /// `None` at the root, which stands for the default agent.
+    Card(Option<&'a str>),
+    Call(&'a str),
+}
+
+impl<'a> Route<'a> {
+    /// The public prefix may or may not have been stripped by an ingress.
+    pub fn of(path: &'a str, config: &'a Config) -> Option<Self> {
+        let default_agent = config.catalog.default_agent.as_deref();
+        let stripped = path.strip_prefix(config.public_url.prefix());
+        stripped.and_then(|path| Self::parse(path, default_agent)).or_else(|| Self::parse(path, default_agent))
+    }
+
+    fn parse(path: &'a str, default_agent: Option<&'a str>) -> Option<Self> {
+        let is_card = |path| matches!(path, "/.well-known/agent-card.json" | "/.well-known/agent.json");
+        Some(match path {
+            "" | "/" => Self::Call(default_agent?),
+            "/healthz" => Self::Health,
+            "/readyz" => Self::Ready,
+            "/.well-known/agents-card.json" | "/a2a/.well-known/agents-card.json" => Self::Catalog,
+            "/agents" | "/agents/" => Self::AgentList,
+            _ if is_card(path) => Self::Card(None),
+            _ => {
+                let rest = path.strip_prefix("/a2a/").or_else(|| path.strip_prefix("/agents/"))?;
+                match rest.split_at(rest.find('/').unwrap_or(rest.len())) {
+                    (name, "" | "/") if !name.is_empty() => Self::Call(name),
+                    (name, rest) if is_card(rest) => Self::Card(Some(name)),
+                    _ => return None,
+                }
+            }
+        })
+    }
+}

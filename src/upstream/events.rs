@@ -1,0 +1,51 @@
+//! Reads an agent's event stream, one whole event at a time and only when asked.
+
+use bytes::{Buf, Bytes};
+
+use super::Failure;
+use super::exchange::Response;
+use crate::a2a::sse::Framer;
+use crate::access::Buffer;
+
+pub struct Events {
+    response: Option<Response>,
+    framer: Framer,
+    /// The start of an event that spans chunks.
+    partial: Buffer,
+    unread: Bytes,
+}
+
+impl Events {
+    /// `buffer` bounds one event.
+    pub(super) fn new(response: Response, buffer: Buffer) -> Self {
+        Self { response: Some(response), framer: Framer::default(), partial: buffer, unread: Bytes::new() }
+    }
+
+    /// The next event as it was written, with the blank line that ends it.
+    pub async fn next(&mut self) -> Result<Option<Bytes>, Failure> {
+        loop {
+            let end = self.framer.next_end(&self.unread);
+            let taken = end.unwrap_or(self.unread.len());
+            self.partial.extend(&self.unread[..taken])?;
+            self.unread.advance(taken);
+            if self.unread.is_empty() {
+                // Lets go of the chunk, which an idle stream would otherwise keep.
+                self.unread = Bytes::new();
+            }
+            if end.is_some() {
+                let fresh = self.partial.twin();
+                return Ok(Some(std::mem::replace(&mut self.partial, fresh).freeze()));
+            }
+            let Some(response) = &mut self.response else { return Ok(None) };
+            match response.chunk().await? {
+                Some(chunk) => self.unread = Bytes::copy_from_slice(chunk),
+                None if !self.partial.as_ref().is_empty() => return Err(Failure::CutOff),
+                None => {
+                    if let Some(response) = self.response.take() {
+                        response.finish().await;
+                    }
+                }
+            }
+        }
+    }
+}

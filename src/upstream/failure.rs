@@ -1,0 +1,34 @@
+//! The ways in which a request to a source fails.
+
+use std::time::Duration;
+
+use http::StatusCode;
+
+use crate::access::Overflow;
+use crate::egress::DialError;
+
+/// Its text is for the operator: it may name upstream addresses, but quotes nothing they sent.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// The only failure that proves that nothing was sent.
+    #[error(transparent)]
+    NotSent(#[from] DialError),
+    #[error("the connection ended before the reply did")]
+    CutOff,
+    #[error("no reply within {} s", .0.as_secs())]
+    TimedOut(Duration),
+    #[error("the reply is {0}")]
+    Garbled(&'static str),
+    #[error("the reply was dropped: {0}")]
+    Overflow(#[from] Overflow),
+    #[error("it answered {status}{}", advice(*.status))]
+    Status { status: StatusCode, retry_after: Option<Duration> },
+}
+
+fn advice(status: StatusCode) -> &'static str {
+    match status.as_u16() {
+        300..=399 => ", and redirects are not followed; put the final URL in the config",
+        401 | 403 => "; check the source's `token`",
+        _ => "",
+    }
+}

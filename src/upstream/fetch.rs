@@ -1,0 +1,67 @@
+//! Fetches a card or catalog, conditionally.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{ETAG, LAST_MODIFIED};
+use http::{HeaderValue, StatusCode};
+
+use super::exchange::Request;
+use super::{Failure, Link};
+use crate::access::Buffer;
+use crate::config::Address;
+
+const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
+/// A longer validator is not kept: there may be thousands of them.
+const MAX_VALIDATOR_BYTES: usize = 256;
+
+/// What lets a server answer "not modified".
+#[derive(Clone, Default)]
+pub struct Validators {
+    etag: Option<Box<[u8]>>,
+    last_modified: Option<Box<[u8]>>,
+}
+
+pub enum Fetched {
+    Unchanged,
+    Document(Bytes, Validators),
+}
+
+impl Link {
+    pub async fn fetch(
+        &self,
+        address: &Address,
+        known: Option<&Validators>,
+        max_bytes: usize,
+    ) -> Result<Fetched, Failure> {
+        let fetch = async {
+            let destination = self.dialer.vet(address.origin()).await?;
+            let mut request = Request::new("GET", address, self);
+            request.header("Accept", "application/json");
+            request.header("A2A-Version", "1.0");
+            match known {
+                Some(Validators { etag: Some(etag), .. }) => request.header("If-None-Match", etag),
+                Some(Validators { last_modified: Some(date), .. }) => request.header("If-Modified-Since", date),
+                _ => {}
+            }
+            let response = request.send(None, self, &destination, true).await?;
+            let keep = |value: &HeaderValue| (value.len() <= MAX_VALIDATOR_BYTES).then(|| value.as_bytes().into());
+            let validators = Validators {
+                etag: response.header(ETAG).and_then(keep),
+                last_modified: response.header(LAST_MODIFIED).and_then(keep),
+            };
+            match response.status {
+                // Discovery has its own bounds, and must not be starved by callers' bodies.
+                StatusCode::OK => {
+                    Ok(Fetched::Document(response.collect(Buffer::for_reply(max_bytes, usize::MAX)).await?, validators))
+                }
+                StatusCode::NOT_MODIFIED if known.is_some() => {
+                    response.finish().await;
+                    Ok(Fetched::Unchanged)
+                }
+                _ => Err(response.failure()),
+            }
+        };
+        tokio::time::timeout(FETCH_TIMEOUT, fetch).await.unwrap_or(Err(Failure::TimedOut(FETCH_TIMEOUT)))
+    }
+}

@@ -1,0 +1,14 @@
+//! One request to one source: its credentials, its wire format and what can go wrong.
+
+mod call;
+mod events;
+mod exchange;
+mod failure;
+mod fetch;
+mod link;
+
+pub use call::{Body, Call, Endpoint};
+pub use events::Events;
+pub use failure::Failure;
+pub use fetch::{Fetched, Validators};
+pub use link::{Link, Network};

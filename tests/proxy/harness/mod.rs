@@ -1,0 +1,31 @@
+mod client;
+mod dns;
+mod mock;
+mod proxy;
+
+use std::time::{Duration, Instant};
+
+pub use client::{Answer, Events, Raw, rpc, send, send_streaming};
+pub use dns::DnsServer;
+pub use mock::{CARD_PATH, CATALOG_PATH, Mock, card, raw_server};
+pub use proxy::{Proxy, TOKEN, Workspace, free_port};
+
+/// Only bounds a test that has failed; nothing is measured against it.
+pub const PATIENCE: Duration = Duration::from_secs(20);
+
+/// A caller that may call everything.
+pub const TESTER: &str = "[callers.tester]\ntokens = [\"test-token\"]\nagents = [\"*\"]\n";
+pub const ALLOW_LOOPBACK: &str = "[egress]\nallowed_private_hosts = [\"127.0.0.1\"]\n";
+
+/// A source's table, published with all its skills. More keys may follow it.
+pub fn source(table: &str, url: &str) -> String {
+    format!("[{table}]\nbase_url = \"{url}\"\npublished = true\nexposed_skills = [\"*\"]\n")
+}
+
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds().await {
+        assert!(Instant::now() < deadline, "never happened: {what}");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}

@@ -1,0 +1,59 @@
+//! Metrics, the status page and the log.
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+#[tokio::test]
+async fn metrics_count_calls_under_bounded_labels() {
+    let agent = Mock::agent().await;
+    let dead = source("peers.dead", &format!("http://127.0.0.1:{}", free_port()));
+    let proxy = Proxy::start(&(source("agents.notes", &agent.url) + &dead + TESTER + ALLOW_LOOPBACK)).await;
+    proxy.call("notes", &send("hi")).await.assert_result();
+    proxy.call("notes", &rpc("made-up", json!({}))).await;
+    proxy.call("made-up", &send("hi")).await;
+    proxy.call("dead.made-up", &send("hi")).await.assert_refused(503, "NO_CARD");
+    let expected = [
+        (r#"legation_requests_total{agent="notes",operation="SendMessage",status="200"}"#, 1.0),
+        (r#"legation_requests_total{agent="_none",operation="none",status="404"}"#, 1.0),
+        (r#"legation_request_duration_seconds_count{agent="notes",operation="SendMessage"}"#, 1.0),
+        (r#"legation_refusals_total{reason="method_not_found"}"#, 1.0),
+        (r#"legation_source_up{source="notes"}"#, 1.0),
+        (r#"legation_source_up{source="dead"}"#, 0.0),
+        (r#"legation_source_agents{source="notes"}"#, 1.0),
+    ];
+    for (series, value) in expected {
+        assert_eq!(proxy.metric(series).await, Some(value), "{series}");
+    }
+    assert!(!proxy.admin("/metrics").await.text.contains("made-up"));
+    let status = proxy.status_of("notes").await;
+    assert!(status["card_age_secs"].is_u64() && status["last_error"].is_null(), "{status}");
+    assert_eq!((&status["state"], &status["agents"][0]["skills"]), (&json!("up"), &json!(["echo", "shell"])));
+}
+
+#[tokio::test]
+async fn the_access_log_names_the_call_and_no_secret_or_text() {
+    let agent = Mock::agent().await;
+    let secrets =
+        "token = \"s3cret-token\"\nheaders = { X-Key = \"s3cret-header\" }\nendpoint = \"/rpc?key=s3cret-query\"\n";
+    let proxy =
+        Proxy::start(&(source("agents.notes", &agent.url) + secrets + TESTER + "[log]\nformat = \"json\"")).await;
+    proxy.call_as("s3cret-guess", "notes", &send("s3cret-text")).await;
+    let answer = proxy.call("notes", &send("s3cret-text")).await;
+    let record: Value = serde_json::from_str(&proxy.log_line(answer.header("x-request-id")).await).unwrap();
+    let fields = ["caller", "agent", "operation", "status", "client"].map(|field| record[field].clone());
+    assert_eq!(json!(fields), json!(["tester", "notes", "SendMessage", 200, "127.0.0.1"]));
+    assert_eq!(record["token"].as_str().unwrap().len(), 8);
+    for output in [proxy.log(), proxy.admin("/status").await.text, proxy.admin("/metrics").await.text] {
+        assert!(!output.contains("s3cret") && !output.contains(TOKEN), "{output}");
+    }
+    assert!(proxy.log().lines().all(|line| serde_json::from_str::<Value>(line).is_ok()));
+}
+
+#[tokio::test]
+async fn a_peers_text_cannot_forge_a_log_line() {
+    let peer = Mock::empty().await;
+    peer.serve("/agents", json!({ "agents": [{ "name": "\n\u{1b}\u{202e}", "agentCardUrl": "/x" }] }));
+    let proxy = Proxy::start(&(source("peers.team", &peer.url) + ALLOW_LOOPBACK)).await;
+    assert!(proxy.log_line("is withheld").await.contains(r"team.\n\u{1b}\u{202e}"));
+}
