@@ -14,6 +14,8 @@ from harness.servers import free_port, running
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "route" not in metafunc.fixturenames:
+        return
     marks = {mark.name: mark.args for mark in metafunc.definition.iter_markers()}
     cases = matrix.combinations(
         marks.get("routes", matrix.ROUTES), marks.get("needs", ()), every_pair="every_pair" in marks
