@@ -37,7 +37,10 @@ impl Document {
     }
 
     pub fn is_blank(&self) -> bool {
-        self.text.lines().map(str::trim).all(|line| line.is_empty() || line == "---" || line.starts_with('#'))
+        self.text
+            .split(['\n', '\r'])
+            .map(str::trim)
+            .all(|line| line.is_empty() || line == "---" || line.starts_with('#'))
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Diagnostic> {
@@ -50,7 +53,15 @@ impl Document {
                 (line, error.message().to_owned())
             })
         };
-        parsed.map_err(|(line, message)| Diagnostic::new(&self.path, line, reword(&message)))
+        parsed.map_err(|(line, message)| {
+            let error = Diagnostic::new(&self.path, line, reword(&message));
+            // Text pasted from a web page looks right and is not.
+            let text = line.and_then(|line| self.text.lines().nth(line.saturating_sub(1))).unwrap_or_default();
+            match text.chars().find(|&it| "“”‘’".contains(it) || (it.is_whitespace() && !it.is_ascii())) {
+                Some(odd) => error.fix(format!("type a plain space or quote in place of U+{:04X}", u32::from(odd))),
+                None => error,
+            }
+        })
     }
 
     /// The line of a dotted key or, if the file does not set it, of the nearest table around it.

@@ -42,6 +42,8 @@ fn an_error_names_its_file_line_and_cause_and_no_secret() {
         ("a.toml", format!("include = [\"b.yaml\"]\n{AGENT}"), "b.yaml:2: peers.a: `a` is already defined at a.toml:2"),
         ("a.yaml", "policies:\n  p: {}\n  p: {}".into(), "`p` is defined twice"),
         ("a.toml", "# nothing\n".into(), "a.toml: the file is empty"),
+        ("a.toml", "[log]\nformat =\u{a0}\"json\"".into(), "Fix: type a plain space or quote in place of U+00A0"),
+        ("a.toml", "# old line ends\r[log]\r".into(), "carriage return"),
         ("a.json", "{}".into(), "must end in .toml, .yaml or .yml"),
     ];
     for (name, text, expected) in cases {
