@@ -15,7 +15,7 @@ use tokio::runtime::Runtime;
 fn main() -> io::Result<ExitCode> {
     let runtime = Runtime::new()?;
     let (port, admin_port) = (port_near(8420)?, port_near(8421)?);
-    let config = include_str!("legation.toml.in")
+    let config = include_str!("config.toml.in")
         .replace("@PORT@", &port.to_string())
         .replace("@ADMIN_PORT@", &admin_port.to_string())
         .replace("@TEAM@", &serve(&runtime, agents::zeroclaw_style())?)

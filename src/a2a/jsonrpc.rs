@@ -84,7 +84,7 @@ pub struct Response<'a> {
 
 impl<'a> Response<'a> {
     pub fn parse(body: &'a [u8]) -> Option<Self> {
-        let Ok(Json::Object(envelope)) = Json::parse(body, Strictness::Readable) else { return None };
+        let Ok(Json::Object(envelope)) = Json::parse(body, Strictness::Outermost) else { return None };
         // The 0.3 Python SDK answers a delete with neither `result` nor `error`.
         (envelope.get("jsonrpc").is_some() || envelope.get("result").is_some()).then_some(Self { envelope })
     }

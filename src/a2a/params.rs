@@ -29,8 +29,9 @@ pub(super) fn inspect(params: &Object<'_>, operation: Operation, version: Versio
             subjects.continues_task = inspect_message(params)?;
             if let Some(configuration) = object(params, "configuration")? {
                 subjects.continues_task |= Ids::read(configuration)?.task_id;
-                find_webhooks(configuration, 1, &mut subjects.webhook_urls)?;
+                find_webhooks(configuration, 2, &mut subjects.webhook_urls)?;
             }
+            find_webhooks(params, 2, &mut subjects.webhook_urls)?;
         }
         Operation::GetTask | Operation::CancelTask | Operation::Subscribe => required(named.id, "id")?,
         Operation::CreateWebhook => {

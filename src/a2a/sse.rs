@@ -1,5 +1,7 @@
 //! Server-sent events: where one ends, and how to write one.
 
+use std::borrow::Cow;
+
 pub const CONTENT_TYPE: &str = "text/event-stream";
 
 /// A comment, which clients ignore and which keeps idle timers on the way from firing.
@@ -41,6 +43,18 @@ impl Framer {
         }
         None
     }
+}
+
+/// An event's `data` lines, joined. Empty for a comment.
+pub fn data(event: &[u8]) -> Cow<'_, [u8]> {
+    let event = event.strip_prefix("\u{feff}".as_bytes()).unwrap_or(event);
+    let mut lines = event.split(|byte| matches!(byte, b'\n' | b'\r')).filter_map(|line| line.strip_prefix(b"data:"));
+    let first = Cow::Borrowed(lines.next().unwrap_or_default().trim_ascii_start());
+    lines.fold(first, |mut data, line| {
+        data.to_mut().push(b'\n');
+        data.to_mut().extend_from_slice(line);
+        data
+    })
 }
 
 /// One event that carries `json`. A line break in JSON is only ever white space.

@@ -108,9 +108,13 @@ fn read_tokens(
     }
     let mut tokens = Vec::new();
     for (number, secret) in (1..).zip(&caller.tokens) {
-        match secret.resolve(&place, inputs).and_then(|text| TokenHash::from_config(text.expose_secret())) {
-            Ok(hash) => tokens.push((hash, secret.expires)),
-            Err(reason) => warn(format!("token {number} is revoked: {reason}"), "restore it, or remove the entry"),
+        let lines = secret.resolve_lines(&place, inputs);
+        let hashes = lines.iter().flatten().map(|line| TokenHash::from_config(line.expose_secret()));
+        for hash in hashes.chain(lines.as_ref().err().cloned().map(Err)) {
+            match hash {
+                Ok(hash) => tokens.push((hash, secret.expires)),
+                Err(reason) => warn(format!("token {number} is revoked: {reason}"), "restore it, or remove the entry"),
+            }
         }
         if secret.expires.is_some_and(|expiry| expiry <= Utc::now()) {
             warn(format!("token {number} has expired"), "remove the entry");

@@ -12,6 +12,8 @@ use crate::config::{Config, Policy};
 
 /// Client addresses are hashed into this many buckets, so the table cannot grow or be flushed.
 const ADDRESS_BUCKETS: usize = 65_536;
+/// A stream that answers one question may stay open through the next.
+const MIN_REPLY_SEATS: usize = 4;
 
 #[derive(Default)]
 pub struct Limiters {
@@ -74,6 +76,7 @@ pub struct Limiter {
     throttle: Option<Arc<Throttle>>,
     max_concurrent: Option<usize>,
     in_flight: Arc<AtomicUsize>,
+    replies_in_flight: Arc<AtomicUsize>,
 }
 
 impl Limiter {
@@ -82,6 +85,7 @@ impl Limiter {
             throttle: policy.rate().map(|rate| Throttle::renew(rate, 1, self.throttle.as_ref())),
             max_concurrent: policy.max_concurrent(),
             in_flight: self.in_flight.clone(),
+            replies_in_flight: self.replies_in_flight.clone(),
         }
     }
 
@@ -97,10 +101,13 @@ impl Limiter {
         Ok(())
     }
 
-    pub fn seat(&self) -> Option<Seat> {
-        let has_room = |count| self.max_concurrent.is_none_or(|max| count < max).then_some(count + 1);
-        self.in_flight.fetch_update(Relaxed, Relaxed, has_room).ok()?;
-        Some(Seat(self.in_flight.clone()))
+    /// Replies to a task have seats of their own, so that a full caller can still approve work.
+    /// They are not unlimited: some agents ignore the task's id and start afresh.
+    pub fn seat(&self, is_reply: bool) -> Option<Seat> {
+        let (taken, least) = if is_reply { (&self.replies_in_flight, MIN_REPLY_SEATS) } else { (&self.in_flight, 0) };
+        let has_room = |count| self.max_concurrent.is_none_or(|max| count < max.max(least)).then_some(count + 1);
+        taken.fetch_update(Relaxed, Relaxed, has_room).ok()?;
+        Some(Seat(taken.clone()))
     }
 }
 

@@ -3,7 +3,7 @@
 //! Cards often misstate their origin, and a hostile one would like our token sent elsewhere. So
 //! the origin comes from the config and only the path from the card.
 
-use url::Url;
+use url::{Host, Url};
 
 use crate::config::{Address, Origin, PublicUrl, Reach};
 
@@ -41,6 +41,10 @@ impl<'a> Advertised<'a> {
         let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         let origin = Url::parse(&format!("{scheme}://{authority}")).ok().as_ref().and_then(Origin::of);
         Self { authority: Some(authority), origin, path, query }
+    }
+
+    pub fn host(&self) -> Option<Host> {
+        self.origin.as_ref()?.host().cloned()
     }
 
     pub fn locate(&self, reach: &Reach, public: &PublicUrl) -> Result<Address, Misplaced> {

@@ -39,7 +39,7 @@ impl Presenter<'_> {
             streaming: upstream.streaming,
             push_notifications: upstream.push_notifications,
             extended_card: upstream.extended_card,
-            extensions: upstream.extensions.iter().map(|it| extension(it, &scrub)).collect(),
+            extensions: upstream.extensions.iter().filter_map(|it| extension(it, &scrub)).collect(),
             input_modes: or_text(&upstream.input_modes),
             output_modes: or_text(&upstream.output_modes),
             skills: skills(self.source, upstream)
@@ -62,10 +62,10 @@ pub fn skills<'a>(source: &'a Source, card: &'a Card) -> impl Iterator<Item = &'
     source.bundled_skills.iter().chain(&card.skills).filter(move |skill| seen.insert(skill.id.as_str()))
 }
 
-fn skill(skill: &Skill, scrub: &Scrubber) -> Skill {
+fn skill(skill: &Skill, scrub: &Scrubber<'_>) -> Skill {
     Skill {
-        id: scrub.text(&skill.id),
-        name: scrub.text(&skill.name),
+        id: scrub.id(&skill.id),
+        name: scrub.id(&skill.name),
         description: scrub.text(&skill.description),
         tags: scrub.texts(&skill.tags),
         examples: scrub.texts(&skill.examples),
@@ -74,12 +74,12 @@ fn skill(skill: &Skill, scrub: &Scrubber) -> Skill {
     }
 }
 
-fn extension(extension: &Extension, scrub: &Scrubber) -> Extension {
-    Extension {
-        // A name that agent and caller must agree on, however much it looks like an address.
+/// Its `uri` is a name that agent and caller must agree on, so it can be dropped but not changed.
+fn extension(extension: &Extension, scrub: &Scrubber<'_>) -> Option<Extension> {
+    (extension.required || !scrub.gives_away_host(&extension.uri)).then(|| Extension {
         uri: extension.uri.clone(),
         description: scrub.text(&extension.description),
         required: extension.required,
         params: extension.params.as_ref().map(|params| scrub.json(params)),
-    }
+    })
 }

@@ -1,53 +1,60 @@
-//! Keeps upstream addresses out of the free text of a card.
+//! Keeps upstream addresses out of the free text of a card, as far as they can be recognized.
 
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
 use serde_json::Value;
-use url::Url;
+use url::{Host, Url};
 
 use super::locate::Advertised;
 use crate::a2a::card::Card;
 use crate::config::{Address, PublicUrl};
 use crate::egress::looks_internal;
 
-/// A card can name any number of interfaces, and each is searched for in all its text.
-const MAX_AUTHORITIES: usize = 16;
+/// A card can name any number of interfaces, and each word of its text is compared with each.
+const MAX_HOSTS: usize = 16;
 
-pub struct Scrubber {
-    /// In lower case.
-    authorities: Vec<String>,
-    replacement: String,
+/// A word that could be an address, with or without a scheme.
+static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"(?x-u)
+        (?<scheme> [A-Za-z][A-Za-z0-9+]*:// )? (?<user> [\w.%+:-]+@ )?
+        (?<host> \[[0-9A-Fa-f:.]+\] | [\w-]+(?:\.[\w-]+)* ) (?<port> :\d+ )?
+        (?<path> / (?: [\w/.?=&%+:@~\#-]* [\w/] )? )?";
+    Regex::new(pattern).expect("the pattern is a valid constant")
+});
+
+pub struct Scrubber<'a> {
+    hosts: Vec<Host>,
+    public: &'a PublicUrl,
+    name: &'a str,
 }
 
-impl Scrubber {
-    pub fn new<'a>(
+impl<'a> Scrubber<'a> {
+    pub fn new(
         configured: impl Iterator<Item = &'a Address>,
-        card: &'a Card,
-        public: &PublicUrl,
-        name: &str,
+        card: &Card,
+        public: &'a PublicUrl,
+        name: &'a str,
     ) -> Self {
-        let configured = configured.filter(|address| address.origin().host().is_some()).map(Address::authority);
-        let advertised = card.interfaces.iter().filter_map(|interface| Advertised::split(&interface.url).authority);
-        let mut authorities = Vec::new();
-        // A host such as `notes` is also a word. In a URL it is caught as internal.
-        for authority in configured.chain(advertised).filter(|it| it.contains([':', '.'])).map(str::to_ascii_lowercase)
-        {
-            if authority != public.origin().authority()
-                && !authorities.contains(&authority)
-                && authorities.len() < MAX_AUTHORITIES
-            {
-                authorities.push(authority);
+        let configured = configured.filter_map(|address| address.origin().host().cloned());
+        let advertised = card.interfaces.iter().filter_map(|interface| Advertised::split(&interface.url).host());
+        let mut hosts = Vec::new();
+        for host in configured.chain(advertised) {
+            if !hosts.contains(&host) && hosts.len() < MAX_HOSTS {
+                hosts.push(host);
             }
         }
-        Self { authorities, replacement: public.agent(name) }
+        Self { hosts, public, name }
     }
 
     /// Puts the agent's public URL in place of each private one.
     pub fn text(&self, text: &str) -> String {
-        let ends_word = |letter: char| !letter.is_ascii_graphic() || "\"'`<>(){},".contains(letter);
-        let scrub = |piece| {
-            let word = str::trim_end_matches(piece, |letter| ends_word(letter) || letter == '.');
-            if self.is_private(word) { [self.replacement.as_str(), &piece[word.len()..]] } else { [piece, ""] }
-        };
-        text.split_inclusive(ends_word).flat_map(scrub).collect()
+        self.replace(text, |_| self.public.agent(self.name))
+    }
+
+    /// Replaces only the origin, so that ids stay distinct.
+    pub fn id(&self, id: &str) -> String {
+        self.replace(id, |address| format!("{}{}", self.name, address.name("path").map_or("", |path| path.as_str())))
     }
 
     pub fn texts(&self, texts: &[String]) -> Vec<String> {
@@ -58,26 +65,68 @@ impl Scrubber {
         match json {
             Value::String(text) => self.text(text).into(),
             Value::Array(items) => items.iter().map(|item| self.json(item)).collect(),
-            Value::Object(fields) => fields.iter().map(|(key, value)| (self.text(key), self.json(value))).collect(),
+            Value::Object(fields) => fields.iter().map(|(key, value)| (self.id(key), self.json(value))).collect(),
             other => other.clone(),
         }
     }
 
     /// A link that anyone could follow, or none.
     pub fn link(&self, url: &str) -> Option<String> {
-        let is_public = |url: Url| {
-            matches!(url.scheme(), "http" | "https") && url.username().is_empty() && !self.is_private(url.as_str())
-        };
-        Url::parse(url).is_ok_and(is_public).then(|| url.to_owned())
+        let is_web =
+            Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https") && url.username().is_empty());
+        (is_web && self.text(url) == url).then(|| url.to_owned())
     }
 
-    fn is_private(&self, word: &str) -> bool {
-        if !word.contains([':', '.']) {
-            return false;
+    /// Whether `uri` is on the agent's own host, and that host is not a public one.
+    pub fn gives_away_host(&self, uri: &str) -> bool {
+        Advertised::split(uri).host().is_some_and(|host| self.hosts.contains(&host) && looks_internal(&host))
+    }
+
+    fn replace(&self, text: &str, with: impl Fn(&Captures<'_>) -> String) -> String {
+        let scrub = |found: &Captures<'_>| if self.is_private(found) { with(found) } else { found[0].to_owned() };
+        // Most words cannot be an address, and are much cheaper to pass over than to match.
+        let could_be = |word: &str| word.trim_end().trim_end_matches('.').contains([':', '.']);
+        let words = text.split_inclusive(char::is_whitespace);
+        words.map(|word| if could_be(word) { ADDRESS.replace_all(word, scrub) } else { word.into() }).collect()
+    }
+
+    fn is_private(&self, address: &Captures<'_>) -> bool {
+        let has = |part| address.name(part).is_some();
+        let (spelled, port) = (&address["host"], address.name("port").map_or("", |port| port.as_str()));
+        let is_ours = self.public.origin().authority().eq_ignore_ascii_case(&format!("{spelled}{port}"));
+        let Some(host) = Host::parse(spelled).ok().filter(|_| !is_ours) else { return false };
+        // Without a scheme, `notes` is a word, `12:30` a time and `help@vendor.example` a mailbox.
+        let is_host_like = spelled.contains(['.', ':']) || spelled == "localhost";
+        let is_internal = looks_internal(&host);
+        match (has("scheme"), has("user"), has("port")) {
+            (true, ..) => is_internal || self.hosts.contains(&host),
+            (false, true, _) => is_internal && self.hosts.contains(&host),
+            (false, false, true) => (is_host_like && is_internal) || self.hosts.contains(&host),
+            (false, false, false) => is_host_like && self.hosts.contains(&host),
         }
-        let word = word.to_ascii_lowercase();
-        let url = word.find("http://").or_else(|| word.find("https://")).and_then(|at| Url::parse(&word[at..]).ok());
-        self.authorities.iter().any(|authority| word.contains(authority))
-            || url.is_some_and(|url| url.host().is_some_and(|host| looks_internal(&host)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_go_and_their_look_alikes_stay() {
+        let configured: [Address; 3] =
+            ["https://acme.example", "http://10.0.0.5:9000", "http://notes"].map(|it| it.parse().unwrap());
+        let public = "https://proxy.example".parse().unwrap();
+        let scrub = Scrubber::new(configured.iter(), &Card::default(), &public, "a");
+        let private = "https://ACME.example/rpc?x=1 acme.example 10.0.0.5 10.0.0.5:9000/x notes:9000 localhost:1 ws://10.1.2.3:9/x \
+            grpc://db.svc:50051 http://me:pw@notes/ http://[::1]:80";
+        for address in private.split_whitespace() {
+            for (before, after) in [("at ", "."), ("x=", ";"), ("(", ")!"), ("場所は", "です")] {
+                let expected = format!("{before}https://proxy.example/a2a/a{after}");
+                assert_eq!(scrub.text(&format!("{before}{address}{after}")), expected, "{address}");
+            }
+        }
+        let kept = "Takes notes at 12:30, e.g. v1.2: help@acme.example, https://docs.acme.example/x, https://proxy.example/a2a/b";
+        assert_eq!(scrub.text(kept), kept);
+        assert_eq!(scrub.id("acme.example/search"), "a/search");
     }
 }

@@ -117,6 +117,9 @@ fn unmet_wishes(source: &Source, roster: &Roster) -> Vec<Diagnostic> {
     let mut warnings: Vec<_> =
         absent.map(|wish| unmet(source.place.at("published"), wish, "agent", &aliases)).collect();
 
+    let unused = source.per_agent.iter().filter(|(alias, _)| !aliases.contains(&alias.as_str()));
+    warnings.extend(unused.map(|(alias, exposure)| unmet(exposure.place.clone(), alias, "agent", &aliases)));
+
     // Agents that share a list of skills meet it together.
     let mut offers: BTreeMap<*const Exposure, (&Exposure, Option<Vec<&str>>)> = BTreeMap::new();
     for (alias, entry) in entries.into_iter().filter(|(alias, _)| source.publishes(alias)) {

@@ -38,6 +38,8 @@ pub struct Survey {
     misses: HashMap<String, Miss>,
     /// The source once had an index, and now says that it has none.
     withdrawn: bool,
+    /// A likelier place than the index's answered with an error.
+    provisional: bool,
 }
 
 struct Held<T> {
@@ -80,9 +82,9 @@ impl Survey {
         self.index.as_ref().map(|index| index.confirmed)
     }
 
-    /// Whether some card might arrive if it were asked for again.
+    /// Whether asking again soon might find more.
     pub fn is_incomplete(&self) -> bool {
-        self.misses.values().any(|miss| matches!(miss, Miss::Refused(_) | Miss::Silent(_)))
+        self.provisional || self.misses.values().any(|miss| matches!(miss, Miss::Refused(_) | Miss::Silent(_)))
     }
 
     pub fn roster(&self) -> Option<Roster> {
@@ -116,13 +118,14 @@ impl Survey {
                 Ok(None) => known.into_iter().for_each(|index| index.confirmed = Instant::now()),
                 Err(Miss::Silent(reason)) => return Err(reason),
                 // Elsewhere an error proves nothing: ZeroClaw answers 503 on paths that it lacks.
-                Err(Miss::Refused(reason)) if was_here => return Err(reason),
+                Err(Miss::Refused(reason) | Miss::Unusable(reason)) if was_here => return Err(reason),
                 Err(miss) => {
                     gone |= was_here && matches!(miss, Miss::Gone(_));
                     misses.push(miss);
                     continue;
                 }
             }
+            self.provisional = misses.iter().any(|miss| matches!(miss, Miss::Refused(_)));
             return Ok(());
         }
         if gone {

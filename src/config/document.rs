@@ -103,7 +103,15 @@ fn reword(message: &str) -> String {
     let key = &unknown[1];
     let valid = unknown[2].split('`').skip(1).step_by(2);
     let nearest = valid.max_by(|a, b| strsim::jaro_winkler(key, a).total_cmp(&strsim::jaro_winkler(key, b)));
-    format!("unknown key `{key}`; the nearest valid key is `{}`", nearest.unwrap_or_default())
+    let nearest = nearest.unwrap_or_default();
+    // A secret with a comma in it, typed without quotes, ends up as a key.
+    let is_key_like = key.chars().all(|it| it.is_ascii_lowercase() || "_-".contains(it))
+        || strsim::jaro_winkler(&key.to_lowercase(), nearest) > 0.8;
+    match key {
+        "<<" => "YAML merge keys (`<<`) are not supported; repeat the keys".into(),
+        _ if is_key_like => format!("unknown key `{key}`; the nearest valid key is `{nearest}`"),
+        _ => format!("unknown key; the nearest valid key is `{nearest}`"),
+    }
 }
 
 fn regex(pattern: &str) -> Regex {

@@ -151,6 +151,7 @@ fn compile(
 
     let policies = definitions.policies.into_iter().map(|(name, (place, policy))| {
         errors.keep(policy.validate(&place));
+        policy.warn_of_no_effect(&name, &place, &mut warnings);
         (name, policy)
     });
     let policies = Policies(policies.collect());

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::scalar::{ByteCount, Count, Parsed, Seconds};
-use super::{Diagnostic, Place};
+use super::{Diagnostic, Diagnostics, Place};
 
 /// The longest that a spent burst may take to come back; it keeps the limiter's clock in range.
 const MAX_REFILL: Duration = Duration::from_secs(10 * 365 * 86_400);
@@ -34,6 +34,18 @@ impl Policy {
 
     pub fn max_concurrent(&self) -> Option<usize> {
         self.max_concurrent.map(Count::get)
+    }
+
+    /// The two built-in names are referred to by nothing, so a slip in them would go unnoticed.
+    pub(super) fn warn_of_no_effect(&self, name: &str, place: &Place, warnings: &mut Diagnostics) {
+        let is_slip_for = |built_in: &&str| (1..=2).contains(&strsim::damerau_levenshtein(name, built_in));
+        if let Some(built_in) = ["default", "unauthenticated"].into_iter().find(is_slip_for) {
+            warnings.push(place.says("this applies only where it is named").fix(format!("call it `{built_in}`")));
+        }
+        if name == "unauthenticated" && self.max_concurrent.is_some() {
+            let warning = place.at("max_concurrent").says("only the rate of this policy applies");
+            warnings.push(warning.fix("give `callers.anonymous` a policy instead"));
+        }
     }
 
     pub(super) fn validate(&self, place: &Place) -> Result<(), Diagnostic> {

@@ -34,20 +34,29 @@ impl Secret {
 
     /// The secret's present value, trimmed, or why there is none. `place` anchors a relative path.
     pub fn resolve(&self, place: &Place, inputs: &mut Inputs) -> Result<SecretString, String> {
+        let [only] = self.resolve_lines(place, inputs)?.try_into().map_err(|_| "it holds more than one line")?;
+        Ok(only)
+    }
+
+    /// A caller's file may hold the old token and the new one. Lines that start with `#` are left out.
+    pub fn resolve_lines(&self, place: &Place, inputs: &mut Inputs) -> Result<Vec<SecretString>, String> {
         let text = match &self.holder {
             // Taken literally, a forgotten pair of braces would make a token that anyone can guess.
             Holder::Template(text) if is_braceless_variable(text.expose_secret()) => {
-                return Err("it looks like a variable without braces; write ${NAME}".into());
+                return Err(
+                    "it looks like a variable without braces; write ${NAME}, or { value = ... } if it is not".into()
+                );
             }
             Holder::Template(text) => expand_variables(text.expose_secret())?,
             Holder::Value(text) => text.expose_secret().to_owned(),
             Holder::File(path) => read_file(&place.folder().join(expand_variables(path)?), inputs)?,
         };
-        match text.trim() {
-            "" => Err("it is empty".into()),
-            text if text.contains(char::is_control) => Err("it holds a line break or control character".into()),
-            text => Ok(text.into()),
+        let is_comment = |line: &str| line.starts_with('#') && matches!(self.holder, Holder::File(_));
+        let lines: Vec<_> = text.lines().map(str::trim).filter(|line| !line.is_empty() && !is_comment(line)).collect();
+        if lines.iter().any(|line| line.contains(char::is_control)) {
+            return Err("it holds a control character".into());
         }
+        if lines.is_empty() { Err("it is empty".into()) } else { Ok(lines.into_iter().map(Into::into).collect()) }
     }
 }
 
@@ -60,7 +69,7 @@ fn read_file(path: &Path, inputs: &mut Inputs) -> Result<String, String> {
 }
 
 fn is_braceless_variable(text: &str) -> bool {
-    let is_name_letter = |letter: char| letter.is_ascii_uppercase() || letter.is_ascii_digit() || letter == '_';
+    let is_name_letter = |letter: char| letter.is_ascii_alphanumeric() || letter == '_';
     text.strip_prefix('$').is_some_and(|name| name.chars().all(is_name_letter))
 }
 

@@ -153,6 +153,13 @@ impl Source {
             place: place.clone(),
         };
         let per_agent = entry.agents.unwrap_or_default().0.into_iter().map(|(alias, entry)| {
+            // A table that can match no agent would leave its restrictions unapplied.
+            if !alias.chars().all(|it| it.is_ascii_lowercase() || it.is_ascii_digit() || "._-".contains(it)) {
+                return Err(place
+                    .at("agents")
+                    .at(&alias)
+                    .says("an alias is in lower case, with - for a space, and no glob"));
+            }
             let own = exposure.refined(entry, place.at("agents").at(&alias), &base_url, context.policies)?;
             Ok((alias, Arc::new(own)))
         });

@@ -5,11 +5,13 @@
 mod dial;
 mod dns;
 mod guard;
+mod pool;
 mod ranges;
 mod webhook;
 
-pub use dial::{Connection, Connector, DialError, Dialer, PoolSlot};
+pub use dial::{Connector, DialError, Dialer};
 pub use dns::Dns;
 pub use guard::{Denied, Guard, Vetted};
+pub use pool::Connection;
 pub use ranges::looks_internal;
 pub use webhook::check_webhook;

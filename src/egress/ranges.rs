@@ -71,7 +71,7 @@ pub fn behind_nat64(address: IpAddr) -> Option<IpAddr> {
 }
 
 /// Whether a host could mean something only inside a network, judging by its spelling alone.
-pub fn looks_internal(host: &Host<&str>) -> bool {
+pub fn looks_internal(host: &Host) -> bool {
     const SUFFIXES: [&str; 9] = ["localhost", "local", "localdomain", "internal", "svc", "lan", "corp", "home", "arpa"];
     match host {
         Host::Ipv4(address) => classify((*address).into()) != Class::Public,

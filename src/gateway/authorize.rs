@@ -35,7 +35,7 @@ pub async fn authorize(snapshot: &Snapshot, target: Target, call: Call) -> Resul
     }
     let network = &snapshot.setup.network;
     for url in &call.subjects.webhook_urls {
-        check_webhook(url, &network.webhooks, &network.dns).await.map_err(|error| Refusal {
+        Box::pin(check_webhook(url, &network.webhooks, &network.dns)).await.map_err(|error| Refusal {
             detail: error.source().map(ToString::to_string),
             ..Refusal::new(Reason::WebhookDenied, format!("the webhook URL is refused: {error}"))
         })?;
@@ -44,18 +44,19 @@ pub async fn authorize(snapshot: &Snapshot, target: Target, call: Call) -> Resul
     let destination = agent.link.dialer.vet(endpoint.address.origin()).await.map_err(Failure::from)?;
 
     // Last, so that a refused call uses none of the source's quota.
-    let starts_work = operation == Operation::Subscribe || (operation.sends() && !call.subjects.continues_task);
-    let seats = if starts_work { take_seats(&identity.limiter, &agent)? } else { Vec::new() };
+    let holds_seat = operation.sends() || operation.streams();
+    let seats =
+        if holds_seat { take_seats(&identity.limiter, &agent, call.subjects.continues_task)? } else { Vec::new() };
     Limiter::take_all(&agent.limiters)
         .map_err(|wait| Refusal::new(Reason::RateLimited, "this agent is over its rate limit").retry_after(wait))?;
     let lease = Lease { identity, agent, operation, destination };
     Ok(Permit { call, lease, bounds, seats, config: snapshot.setup.config.clone() })
 }
 
-fn take_seats(caller: &Limiter, agent: &Agent) -> Result<Vec<Seat>, Refusal> {
+fn take_seats(caller: &Limiter, agent: &Agent, is_reply: bool) -> Result<Vec<Seat>, Refusal> {
     let limiters = [("caller", caller)].into_iter().chain(agent.limiters.iter().map(|limiter| ("agent", &**limiter)));
     let seat = |(whose, limiter): (&str, &Limiter)| {
-        limiter.seat().ok_or_else(|| {
+        limiter.seat(is_reply).ok_or_else(|| {
             let message = format!("this {whose} has as many calls in flight as its policy allows");
             Refusal::new(Reason::TooManyConcurrent, message).retry_after(Duration::from_secs(1))
         })

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, StatusCode};
+use http::{HeaderValue, StatusCode};
 use pingora_timeout::timeout;
 
 use super::{Manner, Permit, Refusal};
@@ -31,46 +31,43 @@ pub enum Content {
     Stream(Relay, Lease),
 }
 
-pub async fn forward(
-    live: &Live,
-    permit: Permit,
-    headers: &HeaderMap,
-    manner: &Manner,
-    id: RequestId,
-) -> Result<Reply, Refusal> {
-    let Permit { call, lease, bounds, seats, config } = permit;
+pub async fn forward(live: &Live, permit: Permit, manner: &Manner, id: RequestId) -> Result<Reply, Refusal> {
+    let Permit { call, lease, bounds, config, .. } = &permit;
     let agent = &lease.agent;
     let endpoint = agent.served.as_ref().ok_or_else(Refusal::no_card)?.endpoint(call.version);
     let request = upstream::Call {
         operation: call.operation,
         version: call.version,
         body: &call.body,
-        headers,
+        headers: &call.headers,
         caller: &lease.identity.caller.name,
         request_id: id.as_str(),
         proxy_id: config.public_url.id(),
     };
     let buffer = Buffer::for_reply(bounds.max_response_bytes, config.server.max_buffered_bytes.get());
-    let answer = timeout(bounds.request_timeout, agent.link.call(endpoint, &lease.destination, &request, buffer));
+    let patience = bounds.request_timeout;
     let answer = tokio::select! {
         // First, since the token may have been revoked while the body was arriving.
         biased;
         withdrawal = lease.withdrawn(live) => return Err(withdrawal.into()),
-        answer = answer => answer.unwrap_or(Err(Failure::TimedOut(bounds.request_timeout))),
+        answer = timeout(patience, agent.link.call(endpoint, &lease.destination, &request, buffer)) => answer,
     };
-    let answer = answer.inspect_err(|failure| agent.link.note_failure(failure))?;
+    let answer =
+        answer.unwrap_or(Err(Failure::TimedOut(patience))).inspect_err(|failure| agent.link.note_failure(failure))?;
+    let version = call.version;
     let content = match answer.body {
         Body::Whole(body) if call.operation == Operation::GetExtendedCard => {
-            Content::Whole(rewrite_extended_card(body, agent, &config, manner)?)
+            Content::Whole(rewrite_extended_card(body, agent, config, manner)?)
         }
         Body::Whole(body) => Content::Whole(body),
-        Body::Stream(events) => {
-            Content::Stream(Relay { events, idle_timeout: bounds.stream_idle_timeout, _seats: seats }, lease)
-        }
+        Body::Stream(events) => Content::Stream(
+            Relay { events, idle_timeout: bounds.stream_idle_timeout, _seats: permit.seats },
+            permit.lease,
+        ),
     };
     Ok(Reply {
         status: answer.status,
-        extensions: answer.extensions.map(|value| (call.version.extensions_header(), value)),
+        extensions: answer.extensions.map(|value| (version.extensions_header(), value)),
         retry_after: answer.retry_after,
         content,
     })

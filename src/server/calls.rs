@@ -17,8 +17,7 @@ use crate::runtime::Snapshot;
 pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>, agent: &str) {
     let heartbeat = snapshot.setup.config.server.heartbeat_secs.duration();
     let mut manner = Manner::default();
-    // Boxed, so that a stream does not keep the room that these steps needed.
-    match Box::pin(call(exchange, snapshot, agent, &mut manner)).await {
+    match call(exchange, snapshot, agent, &mut manner).await {
         Ok(Some(reply)) => deliver(exchange, reply, &manner, heartbeat).await,
         Ok(None) => {}
         Err(refusal) => {
@@ -36,28 +35,21 @@ async fn call(
     manner: &mut Manner,
 ) -> Result<Option<Reply>, Refusal> {
     let (live, config) = (exchange.live, &snapshot.setup.config);
-    let (headers, record) = exchange.headers_and_record();
-    let visitor = gateway::recognize(&snapshot, headers, record)?;
-    let target = gateway::admit(&snapshot, visitor, agent, headers, record)?;
+    let (request, record) = exchange.request_and_record();
+    let visitor = gateway::recognize(&snapshot, &request.headers, record)?;
+    let target = gateway::admit(&snapshot, visitor, agent, &request.headers, record)?;
     let body = exchange.read_body(target.body_buffer(config), config.server.body_timeout_secs.duration()).await?;
-    let (uri, headers) = (exchange.request().uri.clone(), exchange.request().headers.clone());
-    let call = gateway::parse(body, &version_labels(&uri, &headers), &target, manner, &mut exchange.record)?;
+    let (request, record) = exchange.request_and_record();
+    let call = gateway::parse(body, &request.headers, request.uri.query(), &target, manner, record)?;
     let permit = gateway::authorize(&snapshot, target, call).await?;
     drop(snapshot);
     let request_id = exchange.record.id;
     tokio::select! {
         biased;
-        reply = gateway::forward(live, permit, &headers, manner, request_id) => reply.map(Some),
+        reply = gateway::forward(live, permit, manner, request_id) => reply.map(Some),
         // Dropping the other branch closes the connection to the agent.
         _ = exchange.hung_up() => Ok(None),
     }
-}
-
-/// The specification allows the version in a header or in the query.
-fn version_labels<'a>(uri: &'a http::Uri, headers: &'a http::HeaderMap) -> Vec<&'a str> {
-    let in_headers = headers.get_all("a2a-version").iter().map(|value| value.to_str().unwrap_or("?"));
-    let pairs = uri.query().into_iter().flat_map(|query| query.split('&')).filter_map(|pair| pair.split_once('='));
-    in_headers.chain(pairs.filter(|(key, _)| key.eq_ignore_ascii_case("a2a-version")).map(|(_, value)| value)).collect()
 }
 
 async fn deliver(exchange: &mut Exchange<'_>, reply: Reply, manner: &Manner, heartbeat: Duration) {
@@ -68,7 +60,7 @@ async fn deliver(exchange: &mut Exchange<'_>, reply: Reply, manner: &Manner, hea
         Content::Whole(body) => respond(exchange, head, reply.status, body, manner).await,
         Content::Stream(relay, lease) => {
             if exchange.open_stream(head).await.is_ok()
-                && let Some(refusal) = stream::relay(exchange, relay, &lease, heartbeat).await
+                && let Some(refusal) = Box::pin(stream::relay(exchange, relay, &lease, heartbeat)).await
             {
                 let event = sse::event(&error_body(exchange, &refusal, manner));
                 drop(exchange.write(event.into()).await);

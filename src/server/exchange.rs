@@ -8,7 +8,8 @@ use http::header::{
     ALLOW, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, EXPECT, RETRY_AFTER, TRANSFER_ENCODING,
     WWW_AUTHENTICATE,
 };
-use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Version};
+use http::{HeaderName, HeaderValue, Method, StatusCode, Version};
+use pingora_core::ErrorType;
 use pingora_core::apps::{HttpPersistentSettings, ReusedHttpStream};
 use pingora_core::protocols::http::ServerSession;
 use pingora_http::{RequestHeader, ResponseHeader};
@@ -29,6 +30,7 @@ pub const JSON: &str = "application/json";
 const LINGER: Duration = Duration::from_secs(2);
 /// An unread body up to this size is skipped, and the connection kept.
 const MAX_SKIPPED_BODY_BYTES: usize = 64 << 10;
+const MAX_STRAY_BYTES: usize = 4 << 10;
 
 /// The caller has left, or has stopped reading.
 pub struct Gone;
@@ -48,6 +50,7 @@ impl Head {
     }
 
     #[must_use]
+    #[inline]
     pub fn with_text(self, name: HeaderName, value: &'static str) -> Self {
         self.with(name, HeaderValue::from_static(value))
     }
@@ -128,8 +131,8 @@ impl<'a> Exchange<'a> {
         self.session.req_header()
     }
 
-    pub fn headers_and_record(&mut self) -> (&HeaderMap, &mut Record) {
-        (&self.session.req_header().headers, &mut self.record)
+    pub fn request_and_record(&mut self) -> (&RequestHeader, &mut Record) {
+        (self.session.req_header(), &mut self.record)
     }
 
     pub fn leave_unrecorded(&mut self) {
@@ -167,7 +170,14 @@ impl<'a> Exchange<'a> {
 
     /// Resolves when the caller hangs up. The body must have been read.
     pub async fn hung_up(&mut self) -> Gone {
-        drop(self.session.read_body_or_idle(true).await);
+        // Pingora reports a byte after the body as an error too, but that caller is still listening.
+        for _ in 0..MAX_STRAY_BYTES {
+            if !self.session.read_body_or_idle(true).await.is_err_and(|error| *error.etype() == ErrorType::ConnectError)
+            {
+                break;
+            }
+            self.session.set_keepalive(None);
+        }
         self.broken = true;
         Gone
     }
@@ -260,8 +270,8 @@ impl<'a> Exchange<'a> {
         if self.recorded {
             self.live.metrics.count_request(&self.record);
         }
-        let id = HeaderValue::from_str(self.record.id.as_str()).expect("hex digits are a valid header");
-        let head = self.cors.add_to(head.with(HeaderName::from_static("x-request-id"), id));
+        let id = HeaderValue::from_bytes(self.record.id.as_str().as_bytes()).expect("hex digits are a valid header");
+        let head = self.cors.add_to(head.with(const { HeaderName::from_static("x-request-id") }, id));
         let patience = self.session.get_write_timeout().unwrap_or(LINGER);
         self.broken =
             !timeout(patience, self.session.write_response_header(head.0)).await.is_ok_and(|written| written.is_ok());

@@ -34,8 +34,8 @@ async fn answer_other(exchange: &mut Exchange<'_>, snapshot: &Snapshot, route: O
     if let Some(head) = browser::preflight(exchange.request()) {
         return drop(exchange.respond_with_head(head).await);
     }
-    let (headers, record) = exchange.headers_and_record();
-    let visitor = match gateway::recognize(snapshot, headers, record) {
+    let (request, record) = exchange.request_and_record();
+    let visitor = match gateway::recognize(snapshot, &request.headers, record) {
         Ok(visitor) => visitor,
         Err(refusal) => return exchange.refuse(refusal, None).await,
     };

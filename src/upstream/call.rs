@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, VIA};
-use http::{HeaderMap, HeaderValue, StatusCode};
+use http::{HeaderValue, StatusCode};
 
-use super::exchange::{Request, Response};
-use super::{Events, Failure, Link};
+use super::exchange::Request;
+use super::{CallerHeaders, Events, Failure, Link};
 use crate::a2a::{Operation, Version, jsonrpc, sse};
 use crate::access::Buffer;
 use crate::config::Address;
@@ -25,8 +24,7 @@ pub struct Call<'a> {
     pub operation: Operation,
     pub version: Version,
     pub body: &'a [u8],
-    /// The caller's. Only those on the allowlist go upstream.
-    pub headers: &'a HeaderMap,
+    pub headers: &'a CallerHeaders,
     pub caller: &'a str,
     pub request_id: &'a str,
     pub proxy_id: &'a str,
@@ -56,16 +54,15 @@ impl Link {
         buffer: Buffer,
     ) -> Result<Answer, Failure> {
         let request = self.request(endpoint, call);
-        let response = request.send(Some(call.body), self, to, !call.operation.acts()).await?;
-        let status = response.status;
+        let mut response = request.send(Some(call.body), self, to, !call.operation.acts()).await?;
+        let status = response.head.status;
         // A refusal of our credential must not look like a refusal of the caller's.
         if status.is_redirection() || matches!(status.as_u16(), 401 | 403 | 407) {
             return Err(response.failure());
         }
-        let extensions = Version::ALL.iter().find_map(|it| response.header(it.extensions_header())).cloned();
-        let retry_after = response.retry_after();
-        let body = if status.is_success() && is_event_stream(&response) {
-            if !call.operation.streams() || response.is_encoded() {
+        let (extensions, retry_after) = (response.head.extensions.take(), response.head.retry_after);
+        let body = if status.is_success() && response.head.is_event_stream {
+            if !call.operation.streams() || response.head.is_encoded {
                 return Err(Failure::Garbled("a stream that was not asked for, or a compressed one"));
             }
             Body::Stream(Box::new(Events::new(response, buffer)))
@@ -84,20 +81,7 @@ impl Link {
         // Some agents choose between a reply and a stream by this header alone.
         request.header("Accept", if call.operation.streams() { sse::CONTENT_TYPE } else { "application/json" });
         request.header("A2A-Version", call.version.label());
-        // One line each: some agents read only the first of a repeated header.
-        let extensions = Version::ALL.iter().flat_map(|version| call.headers.get_all(version.extensions_header()));
-        let extensions: Vec<_> = extensions.map(HeaderValue::as_bytes).collect();
-        if !extensions.is_empty() {
-            request.header(call.version.extensions_header(), extensions.join(&b", "[..]));
-        }
-        let mut via = Vec::with_capacity(32);
-        call.headers.get_all(VIA).iter().for_each(|hop| via.extend([hop.as_bytes(), b", "].concat()));
-        via.extend_from_slice(b"1.1 ");
-        via.extend_from_slice(call.proxy_id.as_bytes());
-        request.header("Via", via);
-        for name in &self.passed_headers {
-            call.headers.get_all(name).iter().for_each(|value| request.header(name.as_str(), value));
-        }
+        call.headers.add_to(&mut request, call.version, call.proxy_id);
         if self.sends_request_id {
             request.header("X-Request-Id", call.request_id);
         }
@@ -106,9 +90,4 @@ impl Link {
         }
         request
     }
-}
-
-fn is_event_stream(response: &Response) -> bool {
-    let media_type = response.text_header(CONTENT_TYPE).split(';').next().unwrap_or_default();
-    media_type.trim().eq_ignore_ascii_case(sse::CONTENT_TYPE)
 }

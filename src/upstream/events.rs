@@ -1,10 +1,11 @@
 //! Reads an agent's event stream, one whole event at a time and only when asked.
 
 use bytes::{Buf, Bytes};
+use serde::de::IgnoredAny;
 
 use super::Failure;
 use super::exchange::Response;
-use crate::a2a::sse::Framer;
+use crate::a2a::sse::{self, Framer};
 use crate::access::Buffer;
 
 pub struct Events {
@@ -38,14 +39,24 @@ impl Events {
             }
             let Some(response) = &mut self.response else { return Ok(None) };
             match response.chunk().await? {
-                Some(chunk) => self.unread = Bytes::copy_from_slice(chunk),
-                None if !self.partial.as_ref().is_empty() => return Err(Failure::CutOff),
+                Some(chunk) => self.unread = chunk,
+                None if !is_whole(self.partial.as_ref()) => return Err(Failure::CutOff),
                 None => {
+                    if !sse::data(self.partial.as_ref()).is_empty() {
+                        self.unread = Bytes::from_static(b"\r\n\r\n");
+                    }
                     if let Some(response) = self.response.take() {
-                        response.finish().await;
+                        response.finish();
                     }
                 }
             }
         }
     }
+}
+
+/// Some agents end their last event without its blank line.
+fn is_whole(leftover: &[u8]) -> bool {
+    let data = sse::data(leftover);
+    let is_comment = leftover.first().is_none_or(|first| *first == b':');
+    (data.is_empty() && is_comment) || serde_json::from_slice::<IgnoredAny>(&data).is_ok()
 }

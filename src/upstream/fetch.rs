@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ETAG, LAST_MODIFIED};
 use http::{HeaderValue, StatusCode};
 
 use super::exchange::Request;
@@ -18,8 +17,8 @@ const MAX_VALIDATOR_BYTES: usize = 256;
 /// What lets a server answer "not modified".
 #[derive(Clone, Default)]
 pub struct Validators {
-    etag: Option<Box<[u8]>>,
-    last_modified: Option<Box<[u8]>>,
+    etag: Option<HeaderValue>,
+    last_modified: Option<HeaderValue>,
 }
 
 pub enum Fetched {
@@ -45,18 +44,16 @@ impl Link {
                 _ => {}
             }
             let response = request.send(None, self, &destination, true).await?;
-            let keep = |value: &HeaderValue| (value.len() <= MAX_VALIDATOR_BYTES).then(|| value.as_bytes().into());
-            let validators = Validators {
-                etag: response.header(ETAG).and_then(keep),
-                last_modified: response.header(LAST_MODIFIED).and_then(keep),
-            };
-            match response.status {
+            let keep = |value: &Option<HeaderValue>| value.clone().filter(|value| value.len() <= MAX_VALIDATOR_BYTES);
+            let validators =
+                Validators { etag: keep(&response.head.etag), last_modified: keep(&response.head.last_modified) };
+            match response.head.status {
                 // Discovery has its own bounds, and must not be starved by callers' bodies.
                 StatusCode::OK => {
                     Ok(Fetched::Document(response.collect(Buffer::for_reply(max_bytes, usize::MAX)).await?, validators))
                 }
                 StatusCode::NOT_MODIFIED if known.is_some() => {
-                    response.finish().await;
+                    response.finish();
                     Ok(Fetched::Unchanged)
                 }
                 _ => Err(response.failure()),

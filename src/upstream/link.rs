@@ -126,7 +126,11 @@ impl Link {
 fn read_credentials(source: &Source, inputs: &mut Inputs) -> Result<SecretString, Diagnostic> {
     let mut line = |key, start: String, secret: &Secret| {
         let place = source.place.at(key);
-        let value = secret.resolve(&place, inputs).map_err(|reason| {
+        let value = secret.resolve(&place, inputs).and_then(|value| {
+            let doubled = key == "token" && value.expose_secret().to_ascii_lowercase().starts_with("bearer ");
+            if doubled { Err("give the token without `Bearer`".into()) } else { Ok(value) }
+        });
+        let value = value.map_err(|reason| {
             place.says(format_args!("this source is disabled: {reason}")).fix("restore the secret, or remove the key")
         })?;
         Ok(format!("{start} {}\r\n", value.expose_secret()))

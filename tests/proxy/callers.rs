@@ -10,7 +10,7 @@ use crate::harness::*;
 async fn every_form_of_token_admits_and_every_broken_one_is_revoked() {
     let agent = Mock::agent().await;
     let files = Workspace::new().env("CI_TOKEN", "from-env");
-    files.write("secrets/ci", "\u{feff}from-file\r\n").write("secrets/empty", "\n");
+    files.write("secrets/ci", "\u{feff}from-file\r\n\r\nsecond-line\r\n#commented\r\n").write("secrets/empty", "\n");
     let hash = hex::encode_upper(Sha256::digest("hashed"));
     let callers = format!(
         r#"
@@ -31,13 +31,23 @@ async fn every_form_of_token_admits_and_every_broken_one_is_revoked() {
         "#
     );
     let proxy = files.start(&(source("agents.notes", &agent.url) + &callers)).await;
-    for token in ["literal", "hashed", "from-env", "from-file", "fresh"] {
+    for token in ["literal", "hashed", "from-env", "from-file", "second-line", "fresh"] {
         proxy.call_as(token, "notes", &send("hi")).await.assert_result();
     }
     let hashes = [format!("sha256:{hash}"), hash];
-    for token in
-        ["stale", "${UNSET}", "$UNSET", "", "sha256:abc", "shared", "disabled", "Literal", &hashes[0], &hashes[1]]
-    {
+    for token in [
+        "stale",
+        "#commented",
+        "${UNSET}",
+        "$UNSET",
+        "",
+        "sha256:abc",
+        "shared",
+        "disabled",
+        "Literal",
+        &hashes[0],
+        &hashes[1],
+    ] {
         proxy.call_as(token, "notes", &send("hi")).await.assert_refused(401, "UNAUTHENTICATED");
     }
     let with_header =

@@ -44,6 +44,8 @@ fn an_error_names_its_file_line_and_cause_and_no_secret() {
         ("a.toml", "# nothing\n".into(), "a.toml: the file is empty"),
         ("a.toml", "[log]\nformat =\u{a0}\"json\"".into(), "Fix: type a plain space or quote in place of U+00A0"),
         ("a.toml", "# old line ends\r[log]\r".into(), "carriage return"),
+        ("a.yaml", "peers:\n  a: {base_url: http://a, token: x,s3cret}".into(), "a.yaml:2: unknown key;"),
+        ("a.toml", source("peers.p", "http://a") + "agents.Shell.enabled = false", "an alias is in lower case"),
         ("a.json", "{}".into(), "must end in .toml, .yaml or .yml"),
     ];
     for (name, text, expected) in cases {
@@ -73,6 +75,9 @@ fn a_warning_names_its_fix_and_fails_only_a_strict_check() {
             "Fix: choose from \"sum\"",
         ),
         (format!("{published}token = \"${{UNSET}}\""), "agents.a.token: this source is disabled"),
+        (format!("{published}token = \"Bearer a\""), "without `Bearer`"),
+        (TESTER.replace(TOKEN, "$ci_token"), "a variable without braces"),
+        ("[policies.defualt]".into(), "Fix: call it `default`"),
         (TESTER.replace('*', "absent"), "`absent` is not a published agent"),
         (TESTER.to_owned() + &TESTER.replace("tester", "twin"), "`tester` has the same token"),
         (

@@ -156,3 +156,18 @@ async fn two_proxies_that_list_each_other_converge() {
     east.stream_as(TOKEN, "west.shell").await;
     assert_eq!(shell.last_call().header("via").unwrap().matches("legation-").count(), 2);
 }
+
+#[tokio::test]
+async fn a_root_card_never_stands_in_for_a_catalog_that_is_failing() {
+    let peer = Mock::agent().await;
+    peer.fail(CATALOG_PATH, 503);
+    let proxy = before_peer(&peer, "[catalog]\nrefresh_secs = 3600").await;
+    peer.list(&["deploy"]);
+    eventually("the catalog is tried again", async || proxy.agents().await == ["team.deploy"]).await;
+
+    peer.serve(CATALOG_PATH, "<html>maintenance</html>");
+    proxy.rewrite(&(source("peers.team", &peer.url) + "agents.deplyo.enabled = false\n" + ALLOW_LOOPBACK)).await;
+    eventually("the source is down", async || proxy.status_of("team").await["state"] == "down").await;
+    assert_eq!(proxy.agents().await, ["team.deploy"]);
+    proxy.log_line("`deplyo` matches no agent. Fix: choose from \"deploy\"").await;
+}

@@ -225,3 +225,16 @@ async fn a_slow_agent_is_504() {
     proxy.call("notes", &send("hang")).await.assert_refused(504, "UPSTREAM_TIMEOUT");
     agent.until_open_calls(0).await;
 }
+
+#[tokio::test]
+async fn a_stray_line_end_after_the_body_does_not_lose_the_reply() {
+    let agent = Mock::agent().await;
+    let proxy = Proxy::before(&agent).await;
+    let body = send("hang").to_string();
+    let mut connection = Raw::open(&proxy, Raw::head(&format!("Content-Length: {}", body.len())) + &body).await;
+    agent.until_open_calls(1).await;
+    connection.write("\r\n").await;
+    proxy.get("/healthz").await;
+    agent.release();
+    connection.expect("TASK_STATE_COMPLETED").await;
+}

@@ -1,5 +1,6 @@
 //! Rates, concurrency, and the bounds on the process as a whole.
 
+use futures_util::future::join_all;
 use serde_json::json;
 
 use crate::harness::*;
@@ -70,7 +71,11 @@ async fn a_full_caller_can_still_read_answer_and_cancel() {
     for call in [approval, rpc("GetTask", json!({ "id": "t1" })), rpc("CancelTask", json!({ "id": "t1" }))] {
         proxy.call("notes", &call).await.assert_result();
     }
-    drop(stream);
+    let mut reply = send_streaming("more");
+    reply["params"]["configuration"] = json!({ "taskId": "made-up" });
+    let replies = join_all((0..4).map(|_| Events::open(proxy.post("notes").bearer_auth(TOKEN).json(&reply)))).await;
+    proxy.call("notes", &reply).await.assert_refused(429, "TOO_MANY_CONCURRENT");
+    drop((stream, replies));
     eventually("the seat is free", async || proxy.call("notes", &send("hi")).await.status == 200).await;
 }
 

@@ -114,3 +114,15 @@ async fn a_03_client_gets_a_streaming_calls_error_as_an_event() {
     Events::open(request("message/stream")).await.assert_ends_with("INVALID_PARAMS").await;
     Answer::of(request("SendStreamingMessage")).await.assert_refused(200, "INVALID_PARAMS");
 }
+
+#[tokio::test]
+async fn a_last_event_needs_no_blank_line() {
+    let agent = Mock::agent().await;
+    let proxy = Proxy::before(&agent).await;
+    for ending in ["", "\n", "\r\n", "\n\n: ping\n"] {
+        let mut events = proxy.stream_as(TOKEN, "notes").await;
+        agent.emit(format!("data: {}{ending}", Mock::update(1)));
+        agent.release();
+        assert_eq!([events.next().await, events.next().await], [Some(Mock::update(1)), None]);
+    }
+}

@@ -10,6 +10,7 @@ mod tests;
 
 use std::borrow::Cow;
 
+use key::fingerprint;
 pub use key::{is_usual_spelling, same_key};
 pub use parse::Strictness;
 
@@ -91,7 +92,7 @@ impl<'a> Json<'a> {
             }
             Self::Object(object) => {
                 out.push(b'{');
-                for (index, (key, value)) in object.members.iter().enumerate() {
+                for (index, Member { key, value, .. }) in object.members.iter().enumerate() {
                     if index > 0 {
                         out.push(b',');
                     }
@@ -114,14 +115,21 @@ impl From<&serde_json::Value> for Json<'_> {
 /// An object whose keys are found under any spelling (see [`same_key`]).
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Object<'a> {
-    members: Vec<(Cow<'a, str>, Json<'a>)>,
+    members: Vec<Member<'a>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Member<'a> {
+    fingerprint: u64,
+    key: Cow<'a, str>,
+    value: Json<'a>,
 }
 
 impl<'a> Object<'a> {
     /// The key as it was spelled, and its value. Null counts as absent, as in ProtoJSON.
     pub fn entry(&self, key: &str) -> Option<(&str, &Json<'a>)> {
-        let (spelled, value) = &self.members[self.position(key)?];
-        (!value.is_null()).then_some((spelled, value))
+        let Member { key, value, .. } = &self.members[self.position(key)?];
+        (!value.is_null()).then_some((key, value))
     }
 
     pub fn get(&self, key: &str) -> Option<&Json<'a>> {
@@ -130,7 +138,7 @@ impl<'a> Object<'a> {
 
     pub fn get_mut(&mut self, key: &str) -> Option<&mut Json<'a>> {
         let position = self.position(key)?;
-        Some(&mut self.members[position].1).filter(|value| !value.is_null())
+        Some(&mut self.members[position].value).filter(|value| !value.is_null())
     }
 
     pub fn text(&self, key: &str) -> Option<Cow<'_, str>> {
@@ -138,19 +146,19 @@ impl<'a> Object<'a> {
     }
 
     pub fn take(&mut self, key: &str) -> Option<Json<'a>> {
-        let (_, value) = self.members.remove(self.position(key)?);
-        (!value.is_null()).then_some(value)
+        Some(self.members.remove(self.position(key)?).value).filter(|value| !value.is_null())
     }
 
     /// Replaces the key under whichever spelling it had.
     pub fn set(&mut self, key: &'static str, value: Json<'a>) {
+        let member = Member { fingerprint: fingerprint(key), key: key.into(), value };
         match self.position(key) {
-            Some(position) => self.members[position] = (key.into(), value),
-            None => self.members.push((key.into(), value)),
+            Some(position) => self.members[position] = member,
+            None => self.members.push(member),
         }
     }
 
     fn position(&self, key: &str) -> Option<usize> {
-        self.members.iter().position(|(spelled, _)| same_key(spelled, key))
+        self.members.iter().position(|member| same_key(&member.key, key))
     }
 }

@@ -9,35 +9,35 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::key::{fingerprint, same_key};
-use super::{Json, Object};
+use super::key::fingerprint;
+use super::{Json, Member, Object};
 use crate::a2a::{Code, Fault};
 
 /// Values in one document, not counting those inside `metadata` and `data`.
-const MAX_VALUES: usize = 500_000;
+const MAX_VALUES: usize = 100_000;
 const MAX_KEYS_PER_OBJECT: usize = 1_000;
 /// Within `metadata` or `data`. Elsewhere `serde_json` stops at the same depth.
 const MAX_DEPTH: usize = 128;
 
 /// The keys whose values hold more of the protocol's structure.
-const STRUCTURE: &[&str] = &[
-    "params",
-    "message",
-    "parts",
-    "configuration",
-    "referenceTaskIds",
-    "taskPushNotificationConfig",
-    "pushNotificationConfig",
-    "pushNotification",
-    "config",
+const STRUCTURE: &[u64] = &[
+    fingerprint("params"),
+    fingerprint("message"),
+    fingerprint("parts"),
+    fingerprint("configuration"),
+    fingerprint("referenceTaskIds"),
+    fingerprint("taskPushNotificationConfig"),
+    fingerprint("pushNotificationConfig"),
+    fingerprint("pushNotification"),
+    fingerprint("config"),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Strictness {
     /// For requests: no key twice, anywhere outside `metadata` and `data`.
     Unambiguous,
-    /// For replies, where only the structure that we read has to be clear.
-    Readable,
+    /// For a reply that passes as it is: only its outermost object is taken apart.
+    Outermost,
 }
 
 impl<'a> Json<'a> {
@@ -70,14 +70,18 @@ impl Builder<'_> {
         Ok(json)
     }
 
-    fn member<'a, A: MapAccess<'a>>(self, key: &str, map: &mut A) -> Result<Json<'a>, A::Error> {
+    fn member<'a, A: MapAccess<'a>>(self, key: &str, fingerprint: u64, map: &mut A) -> Result<Json<'a>, A::Error> {
         let free_form = key == "metadata" || key == "data";
-        if !free_form && (self.expand_all || STRUCTURE.iter().any(|known| same_key(key, known))) {
+        if !free_form
+            && self.strictness != Strictness::Outermost
+            && (self.expand_all || STRUCTURE.contains(&fingerprint))
+        {
             return map.next_value_seed(self);
         }
         self.count()?;
         let text = map.next_value::<&RawValue>()?.get();
-        if self.strictness == Strictness::Unambiguous && text.starts_with(['{', '[']) {
+        let nests = text.starts_with('{') || text.strip_prefix('[').is_some_and(|items| items.contains(['{', '[']));
+        if self.strictness == Strictness::Unambiguous && nests {
             if !free_form {
                 Self { expand_all: true, ..self }.read(text).map_err(de::Error::custom)?;
             } else if nests_too_deep(text) {
@@ -113,19 +117,17 @@ impl<'a> Visitor<'a> for Builder<'_> {
     }
 
     fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Json<'a>, A::Error> {
-        let mut members = Vec::with_capacity(6);
-        let mut seen = Vec::with_capacity(6);
+        let mut members: Vec<Member<'a>> = Vec::new();
         while let Some(Key(key)) = map.next_key()? {
             let fingerprint = fingerprint(&key);
-            if seen.contains(&fingerprint) {
+            if members.iter().any(|member| member.fingerprint == fingerprint) {
                 return Err(de::Error::custom(format_args!("the key `{key:.64}` occurs twice, or in two spellings")));
             }
-            if seen.len() == MAX_KEYS_PER_OBJECT {
+            if members.len() == MAX_KEYS_PER_OBJECT {
                 return Err(de::Error::custom(format_args!("an object has more than {MAX_KEYS_PER_OBJECT} keys")));
             }
-            seen.push(fingerprint);
-            let value = self.member(&key, &mut map)?;
-            members.push((key, value));
+            let value = self.member(&key, fingerprint, &mut map)?;
+            members.push(Member { fingerprint, key, value });
         }
         Ok(Json::Object(Object { members }))
     }

@@ -1,0 +1,83 @@
+//! Idle connections, kept by the thread whose reactor they belong to.
+//!
+//! Pingora's pool is shared among threads, and pays a task, a timer and a system call for each
+//! reuse.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use pingora_core::protocols::Stream;
+use tokio::io::AsyncReadExt;
+use tokio::task::unconstrained;
+
+use super::Vetted;
+use crate::config::Origin;
+
+/// Under the 5 s after which uvicorn and Node close theirs. A send that crosses such a close
+/// cannot be repeated.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+const MAX_IDLE_PER_POOL: usize = 1024;
+
+thread_local! {
+    /// By pool, oldest first. While it has entries, a task is sweeping it.
+    static IDLE: RefCell<BTreeMap<u64, Vec<(Connection, Instant)>>> = RefCell::default();
+}
+
+pub struct Connection {
+    pub stream: Stream,
+    pub(super) pool: u64,
+    pub(super) origin: Arc<Origin>,
+    /// `None` for a Unix socket.
+    pub(super) address: Option<IpAddr>,
+}
+
+impl Connection {
+    pub(super) fn reuse(pool: u64, destination: &Vetted) -> Option<Self> {
+        let leads_there = |(connection, _): &(Self, Instant)| {
+            connection.origin == destination.origin
+                && connection.address.is_none_or(|it| destination.addresses.contains(&it))
+        };
+        IDLE.with_borrow_mut(|pools| {
+            let idle = pools.get_mut(&pool)?;
+            loop {
+                let (mut connection, since) = idle.remove(idle.iter().rposition(leads_there)?);
+                if since.elapsed() < IDLE_TIMEOUT && connection.is_silent() {
+                    return Some(connection);
+                }
+            }
+        })
+    }
+
+    /// Only for a connection whose last response was read to its end.
+    pub fn release(self) {
+        IDLE.with_borrow_mut(|pools| {
+            if pools.is_empty() {
+                tokio::spawn(sweep());
+            }
+            let idle = pools.entry(self.pool).or_default();
+            if idle.len() < MAX_IDLE_PER_POOL {
+                idle.push((self, Instant::now()));
+            }
+        });
+    }
+
+    /// Anything to read is a close, or bytes that would pass for the next caller's reply.
+    fn is_silent(&mut self) -> bool {
+        unconstrained(self.stream.read(&mut [0])).now_or_never().is_none()
+    }
+}
+
+/// Runs on the thread that started it, since none of the process's runtimes steals work.
+async fn sweep() {
+    while IDLE.with_borrow_mut(|pools| {
+        pools.values_mut().for_each(|idle| idle.retain(|(_, since)| since.elapsed() < IDLE_TIMEOUT));
+        pools.retain(|_, idle| !idle.is_empty());
+        !pools.is_empty()
+    }) {
+        tokio::time::sleep(IDLE_TIMEOUT / 4).await;
+    }
+}

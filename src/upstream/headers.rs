@@ -1,0 +1,46 @@
+//! The allowlist of a caller's headers that go upstream.
+
+use http::HeaderMap;
+
+use super::Link;
+use super::exchange::{Request, push_header};
+use crate::a2a::Version;
+
+#[derive(Default)]
+pub struct CallerHeaders {
+    lines: Vec<u8>,
+    /// Lists are joined into one line: some agents read only the first of a repeated header.
+    extensions: Vec<u8>,
+    via: Vec<u8>,
+}
+
+impl CallerHeaders {
+    pub fn pick(headers: &HeaderMap, link: &Link) -> Self {
+        let mut picked = Self::default();
+        for (name, value) in headers {
+            match name.as_str() {
+                "a2a-extensions" | "x-a2a-extensions" => append(&mut picked.extensions, value.as_bytes()),
+                "via" => append(&mut picked.via, value.as_bytes()),
+                text if link.passed_headers.contains(name) => push_header(&mut picked.lines, text, value.as_bytes()),
+                _ => {}
+            }
+        }
+        picked
+    }
+
+    pub(super) fn add_to(&self, request: &mut Request<'_>, version: Version, proxy_id: &str) {
+        request.lines(&self.lines);
+        if !self.extensions.is_empty() {
+            request.header(version.extensions_header(), &self.extensions);
+        }
+        let separator: &[u8] = if self.via.is_empty() { b"1.1 " } else { b", 1.1 " };
+        request.header("Via", [&self.via, separator, proxy_id.as_bytes()].concat());
+    }
+}
+
+fn append(list: &mut Vec<u8>, items: &[u8]) {
+    if !list.is_empty() {
+        list.extend_from_slice(b", ");
+    }
+    list.extend_from_slice(items);
+}
