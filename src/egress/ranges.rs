@@ -52,6 +52,9 @@ static SPECIAL: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
 
 pub fn classify(address: IpAddr) -> Class {
     let address = address.to_canonical();
+    if address.is_loopback() {
+        return Class::Private;
+    }
     let is_in = |ranges: &[IpNet], address: IpAddr| ranges.iter().any(|range| range.contains(&address));
     let carried = match address {
         IpAddr::V4(_) => None,

@@ -49,7 +49,7 @@ pub async fn authorize(snapshot: &Snapshot, target: Target, call: Call) -> Resul
         if holds_seat { take_seats(&identity.limiter, &agent, call.subjects.continues_task)? } else { Vec::new() };
     Limiter::take_all(&agent.limiters)
         .map_err(|wait| Refusal::new(Reason::RateLimited, "this agent is over its rate limit").retry_after(wait))?;
-    let lease = Lease { identity, agent, operation, destination };
+    let lease = Lease::new(snapshot, identity, agent, operation, destination);
     Ok(Permit { call, lease, bounds, seats, config: snapshot.setup.config.clone() })
 }
 

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::Live;
 use super::live::Phase;
+use super::{Live, Snapshot};
 use crate::a2a::Operation;
 use crate::access::Identity;
 use crate::catalog::Agent;
@@ -15,6 +15,7 @@ pub struct Lease {
     pub agent: Arc<Agent>,
     pub operation: Operation,
     pub destination: Vetted,
+    granted_in: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -32,11 +33,22 @@ pub enum Withdrawal {
 }
 
 impl Lease {
+    pub fn new(
+        snapshot: &Snapshot,
+        identity: Arc<Identity>,
+        agent: Arc<Agent>,
+        operation: Operation,
+        destination: Vetted,
+    ) -> Self {
+        Self { identity, agent, operation, destination, granted_in: snapshot.epoch }
+    }
+
     /// Resolves when the call must end, at once if it is already too late.
     pub async fn withdrawn(&self, live: &Live) -> Withdrawal {
-        let mut changes = live.changes.subscribe();
+        let mut changes = live.epoch.subscribe();
         loop {
-            if let Err(withdrawal) = self.check(live) {
+            let unchanged = *changes.borrow_and_update() == self.granted_in;
+            if !unchanged && let Err(withdrawal) = self.check(live) {
                 return withdrawal;
             }
             if changes.changed().await.is_err() {

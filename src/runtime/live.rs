@@ -16,6 +16,7 @@ pub struct Snapshot {
     pub setup: Arc<Setup>,
     pub catalog: Catalog,
     pub(super) last_load: Arc<Load>,
+    pub(super) epoch: u64,
 }
 
 impl Snapshot {
@@ -51,8 +52,8 @@ pub struct Live {
     pub metrics: Metrics,
     snapshot: ArcSwap<Snapshot>,
     phase: AtomicU8,
-    /// Ticks whenever an open call may have lost its right to go on.
-    pub(super) changes: watch::Sender<()>,
+    /// Rises whenever an open call may have lost its right to go on.
+    pub(super) epoch: watch::Sender<u64>,
 }
 
 impl Live {
@@ -61,7 +62,7 @@ impl Live {
             metrics: Metrics::new(),
             snapshot: ArcSwap::from_pointee(snapshot),
             phase: AtomicU8::new(Phase::Starting as u8),
-            changes: watch::Sender::new(()),
+            epoch: watch::Sender::new(0),
         }
     }
 
@@ -83,11 +84,18 @@ impl Live {
 
     pub(super) fn enter(&self, phase: Phase) {
         self.phase.fetch_max(phase as u8, Relaxed);
-        self.changes.send_replace(());
+        if self.has_reached(Phase::Closing) {
+            self.recheck_leases();
+        }
     }
 
-    pub(super) fn publish(&self, snapshot: Snapshot) {
-        self.snapshot.store(Arc::new(snapshot));
-        self.changes.send_replace(());
+    pub(super) fn publish(&self, setup: Arc<Setup>, catalog: Catalog, last_load: Arc<Load>) {
+        let epoch = *self.epoch.borrow() + 1;
+        self.snapshot.store(Arc::new(Snapshot { setup, catalog, last_load, epoch }));
+        self.recheck_leases();
+    }
+
+    pub(super) fn recheck_leases(&self) {
+        self.epoch.send_modify(|epoch| *epoch += 1);
     }
 }

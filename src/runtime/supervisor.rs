@@ -68,8 +68,12 @@ impl Supervisor {
         };
         let setup = Arc::new(Setup::build(Arc::new(config), &connector, None, &mut inputs));
         let last_load = Arc::new(Load { at: Utc::now(), errors: Vec::new() });
-        let offline =
-            Snapshot { catalog: setup.catalog(None, None), setup: setup.clone(), last_load: last_load.clone() };
+        let offline = Snapshot {
+            catalog: setup.catalog(None, None),
+            setup: setup.clone(),
+            last_load: last_load.clone(),
+            epoch: 0,
+        };
         let mut supervisor = Self {
             path,
             live: Arc::new(Live::new(offline)),
@@ -107,7 +111,7 @@ impl Supervisor {
         }
         if self.next_expiry.is_some_and(|expiry| expiry <= Utc::now()) {
             self.next_expiry = self.live.snapshot().setup.callers.next_expiry(Utc::now());
-            self.live.changes.send_replace(());
+            self.live.recheck_leases();
         }
         if starting.is_some_and(|ready_by| ready_by <= Instant::now()) {
             self.live.enter(Phase::Ready);
@@ -158,7 +162,7 @@ impl Supervisor {
         let withheld = catalog.sections().values().flat_map(|section| &section.withheld);
         let withheld = withheld.map(|(name, reason)| printable(&format!("{name} is withheld: {reason}")));
         let notices: Vec<_> = setup.warnings_with(&catalog).lines().into_iter().chain(withheld).collect();
-        self.live.publish(Snapshot { setup, catalog, last_load });
+        self.live.publish(setup, catalog, last_load);
         if surveyed && !self.live.has_reached(Phase::Ready) {
             self.live.enter(Phase::Ready);
         }

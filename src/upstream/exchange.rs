@@ -91,9 +91,10 @@ impl<'a> Request<'a> {
     }
 }
 
+#[inline]
 pub(super) fn push_header(lines: &mut Vec<u8>, name: &str, value: &[u8]) {
     // Values are parsed headers or our own names, so this drops nothing in practice.
-    if !value.iter().any(|byte| matches!(byte, b'\r' | b'\n')) {
+    if value.iter().fold(true, |clean, byte| clean & !matches!(byte, b'\r' | b'\n')) {
         [name.as_bytes(), b": ", value, b"\r\n"].iter().for_each(|piece| lines.extend_from_slice(piece));
     }
 }

@@ -2,10 +2,8 @@
 //!
 //! ProtoJSON readers take `taskId` and `task_id` alike, and Go's reader also ignores case.
 
-#[inline]
 pub fn same_key(a: &str, b: &str) -> bool {
-    let initial = |key: &str| first_letter(key.as_bytes()).map(|(letter, _)| letter);
-    initial(a) == initial(b) && (a == b || letters(a).eq(letters(b)))
+    a == b || letters(a).eq(letters(b))
 }
 
 /// Whether `spelled` is the camelCase `key` itself or its snake_case form.
@@ -16,14 +14,33 @@ pub fn is_usual_spelling(spelled: &str, key: &str) -> bool {
     spelled == key || spelled.bytes().eq(snake_case)
 }
 
-/// Equal for keys that are the same key (FNV-1a), so that finding a repeat compares only numbers.
-#[inline]
-pub(super) const fn fingerprint(key: &str) -> u64 {
-    let (mut hash, mut rest) = (0xcbf2_9ce4_8422_2325_u64, key.as_bytes());
-    while let Some((letter, after)) = first_letter(rest) {
-        (hash, rest) = ((hash ^ letter as u64).wrapping_mul(0x0100_0000_01b3), after);
+/// Equal for keys that are the same key, so that most comparisons are of numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Fingerprint {
+    /// FNV-1a.
+    hash: u64,
+    pub letters: usize,
+}
+
+impl Fingerprint {
+    pub const fn of(key: &str) -> Self {
+        let (mut print, mut rest) = (Self { hash: 0xcbf2_9ce4_8422_2325, letters: 0 }, key.as_bytes());
+        while let Some((letter, after)) = first_letter(rest) {
+            print =
+                Self { hash: (print.hash ^ letter as u64).wrapping_mul(0x0100_0000_01b3), letters: print.letters + 1 };
+            rest = after;
+        }
+        print
     }
-    hash
+
+    pub const fn of_all<const N: usize>(keys: [&str; N]) -> [Self; N] {
+        let (mut prints, mut index) = ([Self::of(""); N], 0);
+        while index < N {
+            prints[index] = Self::of(keys[index]);
+            index += 1;
+        }
+        prints
+    }
 }
 
 fn letters(key: &str) -> impl Iterator<Item = u8> {

@@ -10,7 +10,7 @@ mod tests;
 
 use std::borrow::Cow;
 
-use key::fingerprint;
+use key::Fingerprint;
 pub use key::{is_usual_spelling, same_key};
 pub use parse::Strictness;
 
@@ -120,7 +120,7 @@ pub struct Object<'a> {
 
 #[derive(Clone, Debug, PartialEq)]
 struct Member<'a> {
-    fingerprint: u64,
+    fingerprint: Fingerprint,
     key: Cow<'a, str>,
     value: Json<'a>,
 }
@@ -151,14 +151,15 @@ impl<'a> Object<'a> {
 
     /// Replaces the key under whichever spelling it had.
     pub fn set(&mut self, key: &'static str, value: Json<'a>) {
-        let member = Member { fingerprint: fingerprint(key), key: key.into(), value };
+        let member = Member { fingerprint: Fingerprint::of(key), key: key.into(), value };
         match self.position(key) {
             Some(position) => self.members[position] = member,
             None => self.members.push(member),
         }
     }
 
+    /// `key` is in camelCase.
     fn position(&self, key: &str) -> Option<usize> {
-        self.members.iter().position(|member| same_key(&member.key, key))
+        self.members.iter().position(|member| member.fingerprint.letters == key.len() && same_key(&member.key, key))
     }
 }

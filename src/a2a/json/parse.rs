@@ -1,36 +1,32 @@
-//! Builds the borrowed view with `serde_json`, refusing what two parsers could read differently.
+//! Reads JSON in one pass, refusing what two parsers could read differently.
+//!
+//! `serde_json` can either check a value or lend its text, so doing both took it several passes
+//! and a third of a call's time. A property test holds this parser to the same grammar.
 
 use std::borrow::Cow;
-use std::cell::Cell;
-use std::fmt;
 
-use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer};
-use serde_json::Value;
-use serde_json::value::RawValue;
-
-use super::key::fingerprint;
+use super::key::Fingerprint;
 use super::{Json, Member, Object};
 use crate::a2a::{Code, Fault};
 
-/// Values in one document, not counting those inside `metadata` and `data`.
+/// Values that are taken apart or checked for repeated keys.
 const MAX_VALUES: usize = 100_000;
 const MAX_KEYS_PER_OBJECT: usize = 1_000;
-/// Within `metadata` or `data`. Elsewhere `serde_json` stops at the same depth.
+/// An agent's recursive parser may take no more.
 const MAX_DEPTH: usize = 128;
 
 /// The keys whose values hold more of the protocol's structure.
-const STRUCTURE: &[u64] = &[
-    fingerprint("params"),
-    fingerprint("message"),
-    fingerprint("parts"),
-    fingerprint("configuration"),
-    fingerprint("referenceTaskIds"),
-    fingerprint("taskPushNotificationConfig"),
-    fingerprint("pushNotificationConfig"),
-    fingerprint("pushNotification"),
-    fingerprint("config"),
-];
+const STRUCTURE: &[Fingerprint] = &Fingerprint::of_all([
+    "params",
+    "message",
+    "parts",
+    "configuration",
+    "referenceTaskIds",
+    "taskPushNotificationConfig",
+    "pushNotificationConfig",
+    "pushNotification",
+    "config",
+]);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Strictness {
@@ -43,147 +39,221 @@ pub enum Strictness {
 impl<'a> Json<'a> {
     pub fn parse(bytes: &'a [u8], strictness: Strictness) -> Result<Self, Fault> {
         let text = str::from_utf8(bytes).map_err(|_| Fault::new(Code::PARSE_ERROR, "the body is not UTF-8"))?;
-        let values = Cell::new(0);
-        Builder { strictness, expand_all: false, values: &values }.read(text).map_err(|error| {
-            if error.is_data() {
-                Fault::invalid_request(error.to_string())
-            } else {
-                Fault::new(Code::PARSE_ERROR, format!("the body is not JSON: {error}"))
-            }
+        let mut parser = Parser { text, at: 0, depth: 0, values: 0, strictness, checking_only: false };
+        let json = parser.value().and_then(|json| if parser.peek().is_none() { Ok(json) } else { Err(Stop::Syntax) });
+        json.map_err(|stop| match stop {
+            Stop::Syntax => Fault::new(Code::PARSE_ERROR, format!("the body is not JSON, at byte {}", parser.at)),
+            Stop::Refused(why) => Fault::invalid_request(*why),
         })
     }
 }
 
-#[derive(Clone, Copy)]
-struct Builder<'c> {
-    strictness: Strictness,
-    /// Set while an unknown field is walked only to be checked.
-    expand_all: bool,
-    values: &'c Cell<usize>,
+enum Stop {
+    Syntax,
+    /// Boxed, so that every step's result fits in registers.
+    #[expect(clippy::box_collection)]
+    Refused(Box<String>),
 }
 
-impl Builder<'_> {
-    fn read(self, text: &str) -> serde_json::Result<Json<'_>> {
-        let mut deserializer = serde_json::Deserializer::from_str(text);
-        let json = self.deserialize(&mut deserializer)?;
-        deserializer.end()?;
-        Ok(json)
+struct Parser<'a> {
+    text: &'a str,
+    at: usize,
+    depth: usize,
+    values: usize,
+    strictness: Strictness,
+    /// Set while an unknown field is taken apart only to look for repeated keys.
+    checking_only: bool,
+}
+
+impl<'a> Parser<'a> {
+    fn value(&mut self) -> Result<Json<'a>, Stop> {
+        match self.peek() {
+            Some(b'{') => self.object().map(Json::Object),
+            Some(b'[') => {
+                let mut items = Vec::new();
+                self.sequence(b']', |parser| {
+                    parser.count().and_then(|()| parser.value()).map(|item| items.push(item))
+                })?;
+                Ok(Json::Array(items))
+            }
+            _ => self.leaf(Self::skip),
+        }
     }
 
-    fn member<'a, A: MapAccess<'a>>(self, key: &str, fingerprint: u64, map: &mut A) -> Result<Json<'a>, A::Error> {
-        let free_form = key == "metadata" || key == "data";
-        if !free_form
-            && self.strictness != Strictness::Outermost
-            && (self.expand_all || STRUCTURE.contains(&fingerprint))
-        {
-            return map.next_value_seed(self);
+    fn object(&mut self) -> Result<Object<'a>, Stop> {
+        let mut members: Vec<Member<'a>> = Vec::new();
+        self.sequence(b'}', |parser| {
+            parser.count()?;
+            let key = parser.key()?;
+            let fingerprint = Fingerprint::of(&key);
+            if members.iter().any(|member| member.fingerprint == fingerprint) {
+                return refuse(format!("the key `{key:.64}` occurs twice, or in two spellings"));
+            }
+            if members.len() == MAX_KEYS_PER_OBJECT {
+                return refuse(format!("an object has more than {MAX_KEYS_PER_OBJECT} keys"));
+            }
+            let value = match parser.strictness {
+                Strictness::Outermost => parser.leaf(Self::skip),
+                _ if key == "metadata" || key == "data" => parser.leaf(Self::skip),
+                _ if parser.checking_only || STRUCTURE.contains(&fingerprint) => parser.value(),
+                Strictness::Unambiguous => parser.leaf(Self::check),
+            }?;
+            members.push(Member { fingerprint, key, value });
+            Ok(())
+        })?;
+        Ok(Object { members })
+    }
+
+    /// The text of the value that `read` passes over.
+    fn leaf(&mut self, read: impl FnOnce(&mut Self) -> Result<(), Stop>) -> Result<Json<'a>, Stop> {
+        self.peek();
+        let start = self.at;
+        read(self)?;
+        Ok(Json::Leaf(self.text[start..self.at].into()))
+    }
+
+    fn check(&mut self) -> Result<(), Stop> {
+        if !matches!(self.peek(), Some(b'{' | b'[')) {
+            return self.skip();
         }
-        self.count()?;
-        let text = map.next_value::<&RawValue>()?.get();
-        let nests = text.starts_with('{') || text.strip_prefix('[').is_some_and(|items| items.contains(['{', '[']));
-        if self.strictness == Strictness::Unambiguous && nests {
-            if !free_form {
-                Self { expand_all: true, ..self }.read(text).map_err(de::Error::custom)?;
-            } else if nests_too_deep(text) {
-                return Err(de::Error::custom(format_args!("`{key}` nests deeper than {MAX_DEPTH} levels")));
+        self.checking_only = true;
+        self.value()?;
+        self.checking_only = false;
+        Ok(())
+    }
+
+    fn skip(&mut self) -> Result<(), Stop> {
+        match self.peek() {
+            Some(b'"') => self.string().map(drop),
+            Some(b'{') => self.sequence(b'}', |parser| {
+                parser.string()?;
+                parser.expect(b':')?;
+                parser.skip()
+            }),
+            Some(b'[') => self.sequence(b']', Self::skip),
+            Some(b'-' | b'0'..=b'9') => self.number(),
+            _ => {
+                let word = ["true", "false", "null"].into_iter().find(|word| self.rest().starts_with(word.as_bytes()));
+                self.at += word.ok_or(Stop::Syntax)?.len();
+                Ok(())
             }
         }
-        Ok(Json::Leaf(text.into()))
     }
 
-    fn count<E: de::Error>(self) -> Result<(), E> {
-        self.values.set(self.values.get() + 1);
-        if self.values.get() > MAX_VALUES {
-            return Err(E::custom(format_args!("more than {MAX_VALUES} values outside `metadata` and `data`")));
+    /// Reads from an opening bracket through `close`.
+    fn sequence(&mut self, close: u8, mut item: impl FnMut(&mut Self) -> Result<(), Stop>) -> Result<(), Stop> {
+        (self.at, self.depth) = (self.at + 1, self.depth + 1);
+        if self.depth > MAX_DEPTH {
+            return refuse(format!("it nests deeper than {MAX_DEPTH} levels"));
+        }
+        let mut more = self.peek() != Some(close);
+        while more {
+            item(self)?;
+            more = self.expect(b',').is_ok();
+        }
+        self.depth -= 1;
+        self.expect(close)
+    }
+
+    /// A key and its colon.
+    fn key(&mut self) -> Result<Cow<'a, str>, Stop> {
+        let (quoted, escaped) = self.string()?;
+        self.expect(b':')?;
+        if escaped {
+            return serde_json::from_str(quoted).map(Cow::Owned).map_err(|_| Stop::Syntax);
+        }
+        Ok(quoted[1..quoted.len() - 1].into())
+    }
+
+    /// A string with its quotes, and whether it holds an escape.
+    fn string(&mut self) -> Result<(&'a str, bool), Stop> {
+        self.expect(b'"')?;
+        let (start, mut escaped) = (self.at - 1, false);
+        loop {
+            self.at += plain_length(self.rest());
+            self.at += match self.rest() {
+                [b'"', ..] => break,
+                [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
+                [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(|digit| digit.is_ascii_hexdigit()) => 6,
+                _ => return Err(Stop::Syntax),
+            };
+            escaped = true;
+        }
+        self.at += 1;
+        Ok((&self.text[start..self.at], escaped))
+    }
+
+    fn number(&mut self) -> Result<(), Stop> {
+        self.accept(b"-");
+        if !self.accept(b"0") {
+            self.digits()?;
+        }
+        if self.accept(b".") {
+            self.digits()?;
+        }
+        if self.accept(b"eE") {
+            self.accept(b"+-");
+            self.digits()?;
         }
         Ok(())
     }
-}
 
-impl<'a> DeserializeSeed<'a> for Builder<'_> {
-    type Value = Json<'a>;
-
-    fn deserialize<D: Deserializer<'a>>(self, deserializer: D) -> Result<Json<'a>, D::Error> {
-        self.count()?;
-        deserializer.deserialize_any(self)
-    }
-}
-
-impl<'a> Visitor<'a> for Builder<'_> {
-    type Value = Json<'a>;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("a JSON value")
+    fn digits(&mut self) -> Result<(), Stop> {
+        let count = self.rest().iter().take_while(|byte| byte.is_ascii_digit()).count();
+        self.at += count;
+        if count == 0 { Err(Stop::Syntax) } else { Ok(()) }
     }
 
-    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Json<'a>, A::Error> {
-        let mut members: Vec<Member<'a>> = Vec::new();
-        while let Some(Key(key)) = map.next_key()? {
-            let fingerprint = fingerprint(&key);
-            if members.iter().any(|member| member.fingerprint == fingerprint) {
-                return Err(de::Error::custom(format_args!("the key `{key:.64}` occurs twice, or in two spellings")));
-            }
-            if members.len() == MAX_KEYS_PER_OBJECT {
-                return Err(de::Error::custom(format_args!("an object has more than {MAX_KEYS_PER_OBJECT} keys")));
-            }
-            let value = self.member(&key, fingerprint, &mut map)?;
-            members.push(Member { fingerprint, key, value });
+    fn count(&mut self) -> Result<(), Stop> {
+        self.values += 1;
+        if self.values > MAX_VALUES {
+            return refuse(format!("it has more than {MAX_VALUES} values outside `metadata` and `data`"));
         }
-        Ok(Json::Object(Object { members }))
+        Ok(())
     }
 
-    fn visit_seq<A: SeqAccess<'a>>(self, mut sequence: A) -> Result<Json<'a>, A::Error> {
-        let mut items = Vec::new();
-        while let Some(item) = sequence.next_element_seed(self)? {
-            items.push(item);
+    /// The next byte after any white space.
+    fn peek(&mut self) -> Option<u8> {
+        while self.accept(b" \n\r\t") {}
+        self.text.as_bytes().get(self.at).copied()
+    }
+
+    fn expect(&mut self, byte: u8) -> Result<(), Stop> {
+        if self.accept(&[byte]) || (self.peek() == Some(byte) && self.accept(&[byte])) {
+            Ok(())
+        } else {
+            Err(Stop::Syntax)
         }
-        Ok(Json::Array(items))
     }
 
-    fn visit_str<E>(self, text: &str) -> Result<Json<'a>, E> {
-        // What `expand_all` builds is thrown away, so it need not be copied.
-        Ok(if self.expand_all { Json::NULL } else { Json::string(text) })
+    #[inline]
+    fn accept<const N: usize>(&mut self, any_of: &[u8; N]) -> bool {
+        let found = self.text.as_bytes().get(self.at).is_some_and(|next| any_of.iter().any(|byte| byte == next));
+        self.at += usize::from(found);
+        found
     }
 
-    fn visit_unit<E>(self) -> Result<Json<'a>, E> {
-        Ok(Json::NULL)
-    }
-
-    fn visit_bool<E>(self, value: bool) -> Result<Json<'a>, E> {
-        Ok(Json::from(&Value::from(value)))
-    }
-
-    fn visit_i64<E>(self, value: i64) -> Result<Json<'a>, E> {
-        Ok(Json::from(&Value::from(value)))
-    }
-
-    fn visit_u64<E>(self, value: u64) -> Result<Json<'a>, E> {
-        Ok(Json::from(&Value::from(value)))
-    }
-
-    fn visit_f64<E>(self, value: f64) -> Result<Json<'a>, E> {
-        Ok(Json::from(&Value::from(value)))
+    fn rest(&self) -> &'a [u8] {
+        &self.text.as_bytes()[self.at..]
     }
 }
 
-#[derive(Deserialize)]
-struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+#[cold]
+fn refuse<T>(why: String) -> Result<T, Stop> {
+    Err(Stop::Refused(Box::new(why)))
+}
 
-/// `serde_json` skips over a raw value of any depth; an agent's recursive parser may not.
-fn nests_too_deep(valid_json: &str) -> bool {
-    let (mut depth, mut in_string) = (0, false);
-    let mut bytes = valid_json.bytes();
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'\\' => drop(bytes.next()),
-            b'"' => in_string = !in_string,
-            b'[' | b'{' if !in_string => depth += 1,
-            b']' | b'}' if !in_string => depth -= 1,
-            _ => {}
-        }
-        if depth > MAX_DEPTH {
-            return true;
+/// How many bytes come before the first quote, backslash or control character.
+fn plain_length(bytes: &[u8]) -> usize {
+    const ONES: u64 = u64::MAX / 255;
+    // Sets the high bit of the first byte that is under `limit`, eight bytes at a time.
+    let under = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word & (ONES << 7);
+    let (words, tail) = bytes.as_chunks();
+    for (index, word) in words.iter().map(|word| u64::from_le_bytes(*word)).enumerate() {
+        let stops = under(word, 0x20) | under(word ^ (ONES * 0x22), 1) | under(word ^ (ONES * 0x5c), 1);
+        if stops != 0 {
+            return index * 8 + stops.trailing_zeros() as usize / 8;
         }
     }
-    false
+    words.len() * 8 + tail.iter().take_while(|byte| !matches!(byte, b'"' | b'\\' | ..0x20)).count()
 }

@@ -10,7 +10,7 @@ fn random_value(random: &mut fastrand::Rng, depth: u8) -> Value {
         0 => Value::Null,
         1 => json!(random.bool()),
         2 => json!(random.i64(..)),
-        3 => json!(random.choice(["", "a", "\"\\", "日本語", "{[\u{0}"]).unwrap()),
+        3 => json!(random.choice(["", "a", "\"\\", "日本語", "a longer string \u{7f}\t]#!", "{[\u{0}"]).unwrap()),
         4 => (0..random.u8(..4)).map(|_| random_value(random, depth - 1)).collect(),
         _ => (0..random.u8(..5)).map(|_| (random.choice(KEYS).unwrap(), random_value(random, depth - 1))).collect(),
     }
@@ -32,14 +32,22 @@ fn any_document_is_written_as_it_was_read() {
 }
 
 #[test]
-fn a_damaged_document_is_accepted_only_if_it_is_still_json() {
+fn a_damaged_document_is_a_syntax_error_exactly_when_serde_json_says_so() {
+    let pieces = [
+        "\"", "\\", "\\u00e", "{", "}", "[", "]", ",", ":", "0", "-", ".", "e", "E+1", " ", "\n", "\u{1}", "\u{c}",
+        "é", "nul", "",
+    ];
     let mut random = fastrand::Rng::with_seed(2);
-    for _ in 0..5000 {
-        let mut bytes = random_value(&mut random, 3).to_string().into_bytes();
-        let position = random.usize(..bytes.len());
-        bytes[position] = random.choice(*b"\"\\{}[],:0 \xff\n").unwrap();
-        if Json::parse(&bytes, Strictness::Unambiguous).is_ok() {
-            assert!(serde_json::from_slice::<Value>(&bytes).is_ok(), "{}", bytes.escape_ascii());
+    for _ in 0..30_000 {
+        let mut text = random_value(&mut random, 3).to_string();
+        let at = text.floor_char_boundary(random.usize(..=text.len()));
+        text.replace_range(at..text.ceil_char_boundary(at + random.usize(..2)), random.choice(pieces).unwrap());
+        let valid = serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok();
+        for strictness in [Strictness::Unambiguous, Strictness::Outermost] {
+            match Json::parse(text.as_bytes(), strictness).map_err(|fault| fault.code) {
+                Ok(_) => assert!(valid, "{text}"),
+                Err(code) => assert!(!valid || code == Code::INVALID_REQUEST, "{text}"),
+            }
         }
     }
 }
