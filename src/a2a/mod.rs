@@ -1,17 +1,37 @@
-//! The A2A protocol: operations, errors, cards and framing. No I/O.
+//! The A2A protocol: operations, errors, cards, dialects and framing. No I/O.
+//!
+//! All dialects meet in one model, the JSON of A2A 1.0. `request.rs` and `reply.rs` take a call
+//! through it, with one codec for each dialect.
 
+mod bridge;
 pub mod card;
+mod course;
+mod dialect;
 mod error;
+mod fold;
+pub mod grpc;
 pub mod json;
 pub mod jsonrpc;
 mod operation;
 mod params;
+mod reply;
+mod request;
 pub mod rest;
+#[cfg(test)]
+mod round_trips;
 pub mod sse;
+mod state;
+mod v03;
 
-pub use error::{Code, ErrorInfo, Fault};
+pub use course::Course;
+pub use dialect::{Binding, Dialect};
+pub use error::{Code, Error, Fault, Rpc};
+pub use fold::Fold;
 pub use operation::{Operation, Version};
 pub use params::Subjects;
+pub use reply::{Reply, write_result};
+pub use request::{Asker, Inbound, Outbound, Request};
+pub use state::State;
 
 /// A call or card that has passed this many proxies goes no further.
 pub const MAX_HOPS: usize = 8;

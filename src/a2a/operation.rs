@@ -20,6 +20,11 @@ impl Version {
         }
     }
 
+    #[must_use]
+    pub fn other(self) -> Self {
+        if self == Self::V1 { Self::V03 } else { Self::V1 }
+    }
+
     pub fn label(self) -> &'static str {
         match self {
             Self::V1 => "1.0",

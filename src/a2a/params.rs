@@ -3,6 +3,8 @@
 //! Every place that some agent reads is examined whatever the call's version: agents accept
 //! each other's aliases.
 
+use std::borrow::Cow;
+
 use super::json::{Json, Object, is_usual_spelling};
 use super::{Fault, Operation, Version};
 
@@ -12,13 +14,17 @@ const WEBHOOK_KEYS: [&str; 4] = ["taskPushNotificationConfig", "pushNotification
 /// What a call refers to.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Subjects {
-    /// A send that answers an existing task rather than starting one.
-    pub continues_task: bool,
+    /// The task that the call is about. For a send, the one that it answers.
+    pub task_id: Option<String>,
+    /// A send that does not wait for its task to end or ask.
+    pub returns_at_once: bool,
+    /// `historyLength` is 0, which 0.3 agents take to mean no limit.
+    pub wants_no_history: bool,
     pub webhook_urls: Vec<String>,
 }
 
 pub(super) fn inspect(params: &Object<'_>, operation: Operation, version: Version) -> Result<Subjects, Fault> {
-    let mut subjects = Subjects::default();
+    let mut subjects = Subjects { wants_no_history: wants_no_history(params), ..Subjects::default() };
     let named = Ids::read(params)?;
     identifier(params, "pushNotificationConfigId")?;
     let required = |present: bool, key: &str| {
@@ -26,30 +32,45 @@ pub(super) fn inspect(params: &Object<'_>, operation: Operation, version: Versio
     };
     match operation {
         Operation::Send | Operation::SendStreaming => {
-            subjects.continues_task = inspect_message(params)?;
+            let mut task_id = inspect_message(params)?;
             if let Some(configuration) = object(params, "configuration")? {
-                subjects.continues_task |= Ids::read(configuration)?.task_id;
+                let configured = Ids::read(configuration)?.task_id;
+                if task_id.is_some() && configured.is_some() && task_id != configured {
+                    return Err(Fault::invalid_request("`message.taskId` and `configuration.taskId` differ"));
+                }
+                task_id = task_id.or(configured);
+                subjects.returns_at_once = configuration.flag("returnImmediately") == Some(true)
+                    || (version == Version::V03 && configuration.flag("blocking") == Some(false));
+                subjects.wants_no_history = wants_no_history(configuration);
                 find_webhooks(configuration, 2, &mut subjects.webhook_urls)?;
             }
+            subjects.task_id = task_id.map(Cow::into_owned);
             find_webhooks(params, 2, &mut subjects.webhook_urls)?;
         }
-        Operation::GetTask | Operation::CancelTask | Operation::Subscribe => required(named.id, "id")?,
+        Operation::GetTask | Operation::CancelTask | Operation::Subscribe => {
+            required(named.id.is_some(), "id")?;
+            subjects.task_id = named.id.map(Cow::into_owned);
+        }
         Operation::CreateWebhook => {
-            required(named.task_id, "taskId")?;
+            required(named.task_id.is_some(), "taskId")?;
             find_webhooks(params, 2, &mut subjects.webhook_urls)?;
             required(!subjects.webhook_urls.is_empty(), "url")?;
         }
         Operation::GetWebhook | Operation::ListWebhooks | Operation::DeleteWebhook => match version {
-            Version::V1 => required(named.task_id, "taskId")?,
-            Version::V03 => required(named.id || named.task_id, "id")?,
+            Version::V1 => required(named.task_id.is_some(), "taskId")?,
+            Version::V03 => required(named.id.is_some() || named.task_id.is_some(), "id")?,
         },
         Operation::ListTasks | Operation::GetExtendedCard => {}
     }
     Ok(subjects)
 }
 
-/// Returns whether the message names a task.
-fn inspect_message(params: &Object<'_>) -> Result<bool, Fault> {
+fn wants_no_history(holder: &Object<'_>) -> bool {
+    holder.get("historyLength").and_then(Json::leaf) == Some("0")
+}
+
+/// Returns the task that the message names.
+fn inspect_message<'o>(params: &'o Object<'_>) -> Result<Option<Cow<'o, str>>, Fault> {
     let message = object(params, "message")?.ok_or_else(|| Fault::invalid_params("`message` is required"))?;
     let named = Ids::read(message)?;
     identifier(message, "messageId")?;
@@ -83,23 +104,23 @@ fn find_webhooks(holder: &Object<'_>, levels: u8, urls: &mut Vec<String>) -> Res
 }
 
 /// Which ids an object names.
-struct Ids {
-    id: bool,
-    task_id: bool,
+struct Ids<'o> {
+    id: Option<Cow<'o, str>>,
+    task_id: Option<Cow<'o, str>>,
 }
 
-impl Ids {
-    fn read(object: &Object<'_>) -> Result<Self, Fault> {
+impl<'o> Ids<'o> {
+    fn read(object: &'o Object<'_>) -> Result<Self, Fault> {
         identifier(object, "contextId")?;
         Ok(Self { id: identifier(object, "id")?, task_id: identifier(object, "taskId")? })
     }
 }
 
-/// Whether `key` holds an id. The JS SDK would coerce `["abc"]` to `"abc"`, so only strings pass.
-fn identifier(object: &Object<'_>, key: &str) -> Result<bool, Fault> {
-    let Some(value) = checked(object, key)? else { return Ok(false) };
+/// The JS SDK would coerce `["abc"]` to `"abc"`, so only strings pass.
+fn identifier<'o>(object: &'o Object<'_>, key: &str) -> Result<Option<Cow<'o, str>>, Fault> {
+    let Some(value) = checked(object, key)? else { return Ok(None) };
     let id = value.as_str().ok_or_else(|| Fault::invalid_request(format!("`{key}` must be a string")))?;
-    Ok(!id.is_empty())
+    Ok(Some(id).filter(|id| !id.is_empty()))
 }
 
 fn object<'o, 'a>(holder: &'o Object<'a>, key: &str) -> Result<Option<&'o Object<'a>>, Fault> {

@@ -57,10 +57,10 @@ pub fn data(event: &[u8]) -> Cow<'_, [u8]> {
     })
 }
 
-/// One event that carries `json`. A line break in JSON is only ever white space.
-pub fn event(json: &[u8]) -> Vec<u8> {
+/// One event that carries `json`, after any other `fields`. A line break in JSON is only white space.
+pub fn event(fields: &str, json: &[u8]) -> Vec<u8> {
     let one_line = json.iter().map(|&byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte });
-    b"data: ".iter().copied().chain(one_line).chain(*b"\n\n").collect()
+    fields.bytes().chain(*b"data: ").chain(one_line).chain(*b"\n\n").collect()
 }
 
 #[cfg(test)]
@@ -98,6 +98,26 @@ mod tests {
             let stream: String = expected.iter().map(|event| format!("{event}{line_end}{line_end}")).collect();
             let found = events(stream.as_bytes().chunks(random.usize(1..20)));
             assert_eq!(found, expected.iter().map(|event| event.as_bytes()).collect::<Vec<_>>(), "{stream:?}");
+        }
+    }
+
+    #[test]
+    fn data_is_the_same_however_it_is_wrapped_commented_and_split() {
+        let mut random = fastrand::Rng::with_seed(8);
+        let expected = serde_json::json!({ "text": "a: b\n", "list": [1, 2] });
+        for _ in 0..2000 {
+            let (line_end, field) =
+                (random.choice(["\n", "\r\n", "\r"]).unwrap(), random.choice(["data:", "data: "]).unwrap());
+            let text = if random.bool() { format!("{expected}") } else { format!("{expected:#}") };
+            let mut lines: Vec<_> = text.lines().map(|line| format!("{field}{line}")).collect();
+            lines.insert(
+                random.usize(..=lines.len()),
+                random.choice([": data: 1", "event: x", "id: 7"]).unwrap().into(),
+            );
+            let stream = format!(": ping{line_end}{line_end}{}{line_end}{line_end}", lines.join(line_end));
+            let [comment, event] = events(stream.as_bytes().chunks(random.usize(1..30))).try_into().unwrap();
+            assert!(data(&comment).is_empty());
+            assert_eq!(serde_json::from_slice::<serde_json::Value>(&data(&event)).unwrap(), expected);
         }
     }
 

@@ -34,20 +34,20 @@ impl Buffer {
         Self { bytes: Vec::new(), charged: 0, limit, budget, never_refused: SMALL_REPLY_BYTES }
     }
 
+    pub fn allow(&self, length: usize) -> Result<(), Overflow> {
+        if length > self.limit { Err(Overflow::TooLarge(self.limit)) } else { Ok(()) }
+    }
+
     /// Refuses a declared length that cannot fit. Nothing is set aside: declaring costs nothing.
     pub fn expect(&mut self, length: usize) -> Result<(), Overflow> {
-        if length > self.limit {
-            return Err(Overflow::TooLarge(self.limit));
-        }
+        self.allow(length)?;
         self.limit = length;
         Ok(())
     }
 
     pub fn extend(&mut self, chunk: &[u8]) -> Result<(), Overflow> {
         let needed = self.bytes.len() + chunk.len();
-        if needed > self.limit {
-            return Err(Overflow::TooLarge(self.limit));
-        }
+        self.allow(needed)?;
         if needed > self.charged {
             let capacity = needed.max(self.charged * 2).min(self.limit);
             let more = capacity - self.charged;
@@ -64,6 +64,12 @@ impl Buffer {
     #[must_use]
     pub fn twin(&self) -> Self {
         Self { bytes: Vec::new(), charged: 0, ..*self }
+    }
+
+    /// Freezes what it holds, and starts again.
+    pub fn take(&mut self) -> Bytes {
+        let fresh = self.twin();
+        std::mem::replace(self, fresh).freeze()
     }
 
     /// The bytes stay counted until their last clone is dropped.

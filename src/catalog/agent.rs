@@ -5,13 +5,13 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::Document;
-use super::locate::Advertised;
+use super::endpoints::endpoints;
 use super::present::Presenter;
-use crate::a2a::card::{Card, Interface, JSONRPC};
-use crate::a2a::{MAX_HOPS, Version};
+use crate::a2a::MAX_HOPS;
+use crate::a2a::card::Card;
 use crate::access::Limiter;
 use crate::config::{Caller, CardAccess, Config, Exposure};
-use crate::upstream::{Endpoint, Link};
+use crate::upstream::{Endpoints, Link};
 
 pub struct Agent {
     pub name: Arc<str>,
@@ -23,8 +23,7 @@ pub struct Agent {
 }
 
 pub struct Served {
-    /// At least one.
-    endpoints: Vec<Endpoint>,
+    pub endpoints: Endpoints,
     pub card: Card,
     pub document: Document,
 }
@@ -42,8 +41,8 @@ impl Agent {
         if upstream.via.len() >= MAX_HOPS {
             return Err(format!("it is behind {MAX_HOPS} proxies already"));
         }
-        let endpoints = self.endpoints(upstream, config)?;
-        let presenter = self.presenter(config, &endpoints);
+        let endpoints = endpoints(upstream, &self.exposure, &self.link.source.reach, &config.public_url)?;
+        let presenter = self.presenter(config);
         let card = presenter.card(upstream);
         let document = Document::render(&presenter.json(&card));
         self.served = Some(Served { endpoints, card, document });
@@ -56,41 +55,11 @@ impl Agent {
 
     /// Rewrites an extended card by the same rules as the public one.
     pub fn present_extended(&self, upstream: &Card, config: &Config) -> Value {
-        let presenter = self.presenter(config, self.served.as_ref().map_or(&[], |served| &served.endpoints));
+        let presenter = self.presenter(config);
         presenter.json(&presenter.card(upstream))
     }
 
-    fn presenter<'a>(&'a self, config: &'a Config, endpoints: &'a [Endpoint]) -> Presenter<'a> {
-        Presenter { config, source: &self.link.source, exposure: &self.exposure, name: &self.name, endpoints }
-    }
-
-    /// The card's first usable interface for each version.
-    fn endpoints(&self, card: &Card, config: &Config) -> Result<Vec<Endpoint>, String> {
-        let locate = |interface: &Interface| match &self.exposure.endpoint {
-            Some(address) => Ok(address.clone()),
-            None => Advertised::split(&interface.url).locate(&self.link.source.reach, &config.public_url),
-        };
-        let mut endpoints: Vec<Endpoint> = Vec::new();
-        let mut problem = "it offers no JSON-RPC interface of A2A 1.0 or 0.3".to_owned();
-        for interface in card.interfaces.iter().filter(|it| it.has_binding(JSONRPC)) {
-            let is_new = |version: &Version| endpoints.iter().all(|known| known.version != *version);
-            let Some(version) = interface.version().filter(is_new) else { continue };
-            match locate(interface) {
-                Ok(address) => endpoints.push(Endpoint { address, version, tenant: interface.tenant.clone() }),
-                Err(why) => problem = format!("its endpoint is refused: {why}; set `endpoint` if it is right"),
-            }
-        }
-        if endpoints.is_empty() { Err(problem) } else { Ok(endpoints) }
-    }
-}
-
-impl Served {
-    /// Cards misstate their version, so a call in another one is still tried.
-    pub fn endpoint(&self, version: Version) -> &Endpoint {
-        self.endpoints.iter().find(|endpoint| endpoint.version == version).unwrap_or(&self.endpoints[0])
-    }
-
-    pub fn endpoints(&self) -> &[Endpoint] {
-        &self.endpoints
+    fn presenter<'a>(&'a self, config: &'a Config) -> Presenter<'a> {
+        Presenter { config, source: &self.link.source, exposure: &self.exposure, name: &self.name }
     }
 }

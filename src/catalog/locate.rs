@@ -47,6 +47,18 @@ impl<'a> Advertised<'a> {
         self.origin.as_ref()?.host().cloned()
     }
 
+    /// A gRPC address has no path, and usually a port of its own, by which it is matched.
+    pub fn locate_grpc(&self, reach: &Reach) -> Address {
+        let on_port = || {
+            reach
+                .extra_origins
+                .iter()
+                .filter(|extra| extra.origin().port() == self.origin.as_ref().and_then(Origin::port))
+        };
+        let on_host = on_port().find(|extra| extra.origin().host() == self.host().as_ref());
+        on_host.or(on_port().next()).unwrap_or(&reach.base_url).clone()
+    }
+
     pub fn locate(&self, reach: &Reach, public: &PublicUrl) -> Result<Address, Misplaced> {
         if !is_plain(self.path) {
             return Err(Misplaced::UnsafePath);

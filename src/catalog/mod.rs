@@ -3,6 +3,7 @@
 mod agent;
 mod discovery;
 mod document;
+mod endpoints;
 mod index;
 mod listing;
 mod locate;

@@ -3,10 +3,9 @@
 use serde_json::Value;
 
 use super::scrub::Scrubber;
-use crate::a2a::Version;
-use crate::a2a::card::{Card, Extension, Interface, JSONRPC, Provider, Skill};
+use crate::a2a::card::{Card, Extension, Interface, Provider, Skill};
+use crate::a2a::{Binding, Version};
 use crate::config::{ANONYMOUS, Config, Exposure, Source};
-use crate::upstream::Endpoint;
 
 /// One published agent, as the config wants it shown.
 pub struct Presenter<'a> {
@@ -14,22 +13,20 @@ pub struct Presenter<'a> {
     pub source: &'a Source,
     pub exposure: &'a Exposure,
     pub name: &'a str,
-    pub endpoints: &'a [Endpoint],
 }
 
 impl Presenter<'_> {
     pub fn card(&self, upstream: &Card) -> Card {
         let (public, reach) = (&self.config.public_url, &self.source.reach);
         let addresses = [&reach.base_url].into_iter().chain(&reach.card_url).chain(&reach.extra_origins);
-        let addresses = addresses.chain(self.endpoints.iter().map(|endpoint| &endpoint.address));
+        let addresses = addresses.chain(&self.exposure.endpoint);
         let scrub = Scrubber::new(addresses, upstream, public, self.name);
-        let spoken = Version::ALL.into_iter().filter(|version| self.endpoints.iter().any(|it| it.version == *version));
         let or_text = |modes: &[String]| if modes.is_empty() { vec!["text/plain".into()] } else { scrub.texts(modes) };
         Card {
             name: self.exposure.name.clone().unwrap_or_else(|| scrub.text(&upstream.name)),
             description: self.exposure.description.clone().unwrap_or_else(|| scrub.text(&upstream.description)),
             version: if upstream.version.is_empty() { "0.0.0".into() } else { scrub.text(&upstream.version) },
-            interfaces: spoken.map(|version| Interface::new(public.agent(self.name), JSONRPC, version)).collect(),
+            interfaces: self.interfaces(),
             provider: upstream.provider.as_ref().map(|provider| Provider {
                 organization: scrub.text(&provider.organization),
                 url: scrub.link(&provider.url).unwrap_or_else(|| public.to_string()),
@@ -48,6 +45,20 @@ impl Presenter<'_> {
                 .collect(),
             via: scrub.texts(&upstream.via).into_iter().chain([public.id().to_owned()]).collect(),
         }
+    }
+
+    /// Everything that the proxy speaks, whatever the agent does.
+    fn interfaces(&self) -> Vec<Interface> {
+        let over_http =
+            [(Binding::JsonRpc, Version::V1), (Binding::Rest, Version::V1), (Binding::JsonRpc, Version::V03)];
+        let over_http = over_http.map(|(binding, version)| {
+            Interface::new(self.config.public_url.agent(self.name), binding.label(), version)
+        });
+        let over_grpc = self.config.grpc_public_address.clone().map(|address| Interface {
+            tenant: Some(self.name.into()),
+            ..Interface::new(address, Binding::Grpc.label(), Version::V1)
+        });
+        over_http.into_iter().chain(over_grpc).collect()
     }
 
     pub fn json(&self, card: &Card) -> Value {

@@ -268,7 +268,7 @@ fn as_listed(card: &Arc<Card>, pointer: &Pointer) -> Arc<Card> {
     if interfaces.is_empty() {
         interfaces.push(listed.clone());
     }
-    // The card's own follow, unused, so that the addresses in them are known to be private.
-    interfaces.extend(card.interfaces.iter().map(|it| Interface { binding: String::new(), ..it.clone() }));
+    // The card's own come last. Those that are not used still tell which addresses are private.
+    interfaces.extend(card.interfaces.iter().cloned());
     Arc::new(Card { interfaces, ..Card::clone(card) })
 }

@@ -34,8 +34,8 @@ pub fn run(path: PathBuf) -> Result<(), Errors> {
     let open_files = rlimit::increase_nofile_limit(u64::MAX).ok();
     let mut supervisor = Supervisor::start(path, config, inputs, connector, background.handle().clone());
     let server = Server::start(sockets, supervisor.live())?;
-    let admin = listeners.admin.map(tracing::field::display);
-    tracing::info!(listen = %listeners.public, admin, %catalog, open_files, "legation {} is serving", env!("CARGO_PKG_VERSION"));
+    let [admin, grpc] = [listeners.admin, listeners.grpc].map(|address| address.map(tracing::field::display));
+    tracing::info!(listen = %listeners.public, admin, grpc, %catalog, open_files, "legation {} is serving", env!("CARGO_PKG_VERSION"));
 
     let drain = loop {
         supervisor.step(Duration::MAX);

@@ -37,6 +37,17 @@ impl Origin {
         }
     }
 
+    pub fn is_tls(&self) -> bool {
+        matches!(self, Self::Tcp { tls: true, .. })
+    }
+
+    pub fn port(&self) -> Option<u16> {
+        match self {
+            Self::Tcp { port, .. } => Some(*port),
+            Self::Unix(_) => None,
+        }
+    }
+
     /// The value of the `Host` header.
     pub fn authority(&self) -> String {
         match self {
@@ -93,6 +104,17 @@ impl Address {
     /// This address's path, less any final slash, followed by `suffix`.
     pub fn join(&self, suffix: &str) -> Option<Self> {
         self.with_target(&format!("{}{suffix}", self.folder()))
+    }
+
+    /// With more path and query, both already escaped. `None` if there is nothing to add.
+    pub fn extend(&self, path: &str, query: &str) -> Option<Self> {
+        let own_query = self.target.split_once('?').filter(|_| !path.is_empty()).map_or("", |(_, query)| query);
+        let mut target = (!path.is_empty()).then(|| format!("{}{path}", self.folder()))?;
+        for (separator, query) in ['?', '&'].into_iter().zip([own_query, query].into_iter().filter(|it| !it.is_empty()))
+        {
+            target.extend([separator].into_iter().chain(query.chars()));
+        }
+        Some(Self { origin: self.origin.clone(), authority: self.authority.clone(), target })
     }
 
     pub fn origin(&self) -> &Arc<Origin> {

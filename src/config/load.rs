@@ -145,8 +145,10 @@ fn compile(
     let public_url = PublicUrl::of(&server, wanted.public, &server_place)
         .and_then(|_| PublicUrl::of(&server, listeners.public, &server_place));
     let public_url = errors.keep(public_url);
-    if wanted.admin == Some(wanted.public) {
-        errors.push(server_place.at("admin_listen").says("this is the address of `listen`; choose another port"));
+    errors.keep(wanted.check_distinct(&server_place));
+    if server.grpc_public_address.is_some() && wanted.grpc.is_none() {
+        let fix = format!("add {}", server_place.setting("grpc_listen", "\"127.0.0.1:8422\""));
+        warnings.push(server_place.at("grpc_public_address").says("this has no effect while gRPC is off").fix(fix));
     }
 
     let policies = definitions.policies.into_iter().map(|(name, (place, policy))| {
@@ -186,6 +188,7 @@ fn compile(
         warn_of_default_agent(name, &sources, &Place::new(document, "catalog.default_agent"), &mut warnings);
     }
     Ok(Config {
+        grpc_public_address: listeners.grpc_public_address(&server, &public_url),
         listeners,
         public_url,
         server,

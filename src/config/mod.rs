@@ -31,12 +31,14 @@ pub use policy::{Bounds, Policy, Rate};
 pub use schema::{CardAccess, CatalogSection, EgressSection, LogFormat, LogSection, ServerSection, WebhooksSection};
 pub use secret::Secret;
 pub use server::{Listeners, PublicUrl};
-pub use source::{Exposure, Kind, Reach, Source, is_valid_name};
+pub use source::{Exposure, Kind, Protocol, Reach, Source, is_valid_name};
 
 /// A whole config whose names all resolve.
 pub struct Config {
     pub listeners: Listeners,
     pub public_url: PublicUrl,
+    /// `None` while gRPC is off.
+    pub grpc_public_address: Option<String>,
     pub server: ServerSection,
     pub log: LogSection,
     pub catalog: CatalogSection,

@@ -11,7 +11,9 @@ use super::patterns::Patterns;
 use super::policy::Policy;
 use super::scalar::{ByteCount, Count, Network, Parsed, Seconds, SecondsOrZero, Table, Within};
 use super::secret::Secret;
-use super::server::{BrowserOrigin, ListenAddress, PublicUrl};
+use super::server::{BrowserOrigin, GrpcAddress, ListenAddress, PublicUrl};
+use super::source::Protocol;
+use crate::a2a::Binding;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table of sections")]
@@ -33,6 +35,8 @@ pub struct File {
 pub struct ServerSection {
     pub(super) listen: Parsed<ListenAddress>,
     pub(super) admin_listen: Option<Parsed<ListenAddress>>,
+    pub(super) grpc_listen: Option<Parsed<ListenAddress>>,
+    pub(super) grpc_public_address: Option<Parsed<GrpcAddress>>,
     pub(super) threads: Option<Within<1, 1024>>,
     pub(super) public_base_url: Option<Parsed<PublicUrl>>,
     pub(super) public_host: Option<Parsed<String>>,
@@ -63,6 +67,8 @@ impl Default for ServerSection {
         Self {
             listen: Parsed(ListenAddress(SocketAddr::from(([127, 0, 0, 1], 8420)))),
             admin_listen: None,
+            grpc_listen: None,
+            grpc_public_address: None,
             threads: None,
             public_base_url: None,
             public_host: None,
@@ -172,6 +178,8 @@ pub struct SourceEntry {
     pub base_url: Parsed<String>,
     pub card_url: Option<Parsed<String>>,
     pub endpoint: Option<Parsed<String>>,
+    pub protocol: Option<Parsed<Protocol>>,
+    pub binding: Option<Parsed<Binding>>,
     #[serde(default)]
     pub extra_origins: Vec<Parsed<Address>>,
     pub token: Option<Secret>,
@@ -209,6 +217,8 @@ pub struct PeerAgentEntry {
     pub name: Option<String>,
     pub description: Option<String>,
     pub endpoint: Option<Parsed<String>>,
+    pub protocol: Option<Parsed<Protocol>>,
+    pub binding: Option<Parsed<Binding>>,
 }
 
 #[derive(Default, Deserialize)]

@@ -14,6 +14,7 @@ use super::{Diagnostic, Diagnostics, Origin, Place, ServerSection};
 pub struct Listeners {
     pub public: SocketAddr,
     pub admin: Option<SocketAddr>,
+    pub grpc: Option<SocketAddr>,
     pub threads: Option<usize>,
 }
 
@@ -22,14 +23,32 @@ impl Listeners {
         Self {
             public: server.listen.0.0,
             admin: server.admin_listen.as_ref().map(|address| address.0.0),
+            grpc: server.grpc_listen.as_ref().map(|address| address.0.0),
             threads: server.threads.map(|threads| threads.get()),
         }
+    }
+
+    pub(super) fn check_distinct(&self, place: &Place) -> Result<(), Diagnostic> {
+        let taken = [
+            ("admin_listen", self.admin == Some(self.public)),
+            ("grpc_listen", self.grpc.is_some_and(|it| it == self.public || Some(it) == self.admin)),
+        ];
+        let key = taken.into_iter().find(|(_, taken)| *taken);
+        key.map_or(Ok(()), |(key, _)| Err(place.at(key).says("another listener has this address; choose another port")))
+    }
+
+    /// What cards tell gRPC clients to dial, if the proxy takes gRPC.
+    pub(super) fn grpc_public_address(&self, server: &ServerSection, public: &PublicUrl) -> Option<String> {
+        let port = self.grpc?.port();
+        let stated = server.grpc_public_address.as_ref().map(|address| address.0.0.clone());
+        stated.or_else(|| Some(format!("{}:{port}", public.origin.host()?)))
     }
 
     pub(super) fn warn_of_changes(&self, wanted: &Self, place: &Place, warnings: &mut Diagnostics) {
         let changes = [
             ("listen", self.public != wanted.public),
             ("admin_listen", self.admin != wanted.admin),
+            ("grpc_listen", self.grpc != wanted.grpc),
             ("threads", self.threads != wanted.threads),
         ];
         for (key, _) in changes.into_iter().filter(|(_, changed)| *changed) {
@@ -47,6 +66,19 @@ impl FromStr for ListenAddress {
         let numeric = text.replacen("localhost:", "127.0.0.1:", 1);
         let address = numeric.parse::<SocketAddr>().ok().filter(|address| address.port() != 0);
         address.map(Self).ok_or_else(|| format!("`{text}` is not an address and port such as 127.0.0.1:8420"))
+    }
+}
+
+/// Clients hand it to their gRPC library as it is.
+pub(super) struct GrpcAddress(String);
+
+impl FromStr for GrpcAddress {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let authority =
+            text.parse::<http::uri::Authority>().ok().filter(|it| it.port().is_some() && !text.contains('@'));
+        authority.map(|_| Self(text.into())).ok_or("a gRPC address is a host and port, as in agents.example.com:443")
     }
 }
 

@@ -1,6 +1,7 @@
 //! Sources: local agents and remote peers.
 
 use std::collections::BTreeMap;
+use std::str::FromStr;
 use std::sync::Arc;
 
 use http::HeaderName;
@@ -11,6 +12,7 @@ use super::scalar::Parsed;
 use super::schema::{PeerAgentEntry, SourceEntry};
 use super::{Address, CardAccess, Diagnostic, Diagnostics, Inputs, Origin, Patterns, Place, Policy, Secret, skills};
 use crate::a2a::card::{Card, Skill};
+use crate::a2a::{Binding, Version};
 
 /// Headers that frame a request or that the proxy vouches for, so no config may supply them.
 const RESERVED_HEADERS: &[&str] = &[
@@ -84,7 +86,26 @@ pub struct Exposure {
     pub name: Option<String>,
     pub description: Option<String>,
     pub endpoint: Option<Address>,
+    pub protocol: Option<Protocol>,
+    pub binding: Option<Binding>,
     pub place: Place,
+}
+
+/// What an agent speaks, whatever its card says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    Standard(Version),
+    CopilotBridge,
+}
+
+impl FromStr for Protocol {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let protocol =
+            Version::parse(text).map(Self::Standard).or((text == "copilot-bridge").then_some(Self::CopilotBridge));
+        protocol.ok_or("a protocol is \"1.0\", \"0.3\" or \"copilot-bridge\"")
+    }
 }
 
 /// What compiling a source needs from the rest of the config.
@@ -150,8 +171,11 @@ impl Source {
             name: entry.name,
             description: entry.description,
             endpoint: url_or_path(entry.endpoint, &base_url, &place.at("endpoint"))?,
+            protocol: entry.protocol.map(|Parsed(protocol)| protocol),
+            binding: entry.binding.map(|Parsed(binding)| binding),
             place: place.clone(),
         };
+        exposure.check_pins()?;
         let per_agent = entry.agents.unwrap_or_default().0.into_iter().map(|(alias, entry)| {
             // A table that can match no agent would leave its restrictions unapplied.
             if !alias.chars().all(|it| it.is_ascii_lowercase() || it.is_ascii_digit() || "._-".contains(it)) {
@@ -161,6 +185,7 @@ impl Source {
                     .says("an alias is in lower case, with - for a space, and no glob"));
             }
             let own = exposure.refined(entry, place.at("agents").at(&alias), &base_url, context.policies)?;
+            own.check_pins()?;
             Ok((alias, Arc::new(own)))
         });
         let per_agent = per_agent.collect::<Result<_, Diagnostic>>()?;
@@ -228,8 +253,18 @@ impl Exposure {
             name: entry.name.or_else(|| self.name.clone()),
             description: entry.description.or_else(|| self.description.clone()),
             endpoint: url_or_path(entry.endpoint, base_url, &place.at("endpoint"))?.or_else(|| self.endpoint.clone()),
+            protocol: entry.protocol.map(|Parsed(protocol)| protocol).or(self.protocol),
+            binding: entry.binding.map(|Parsed(binding)| binding).or(self.binding),
             place,
         })
+    }
+
+    fn check_pins(&self) -> Result<(), Diagnostic> {
+        let is_old = self.protocol.is_some_and(|protocol| protocol != Protocol::Standard(Version::V1));
+        if is_old && self.binding.is_some_and(|binding| binding != Binding::JsonRpc) {
+            return Err(self.place.at("binding").says("the proxy speaks this `protocol` only over JSONRPC"));
+        }
+        Ok(())
     }
 }
 

@@ -10,6 +10,7 @@ use pingora_core::upstreams::peer::HttpPeer;
 use url::Host;
 
 use super::dns::Unresolved;
+use super::pool::Transport;
 use super::{Connection, Denied, Dns, Guard, Vetted};
 use crate::config::Origin;
 
@@ -61,16 +62,22 @@ impl Dialer {
         Ok(self.guard.vet(origin, addresses)?)
     }
 
-    pub fn reuse(&self, destination: &Vetted) -> Option<Connection> {
+    pub fn reuse<T: Transport>(&self, destination: &Vetted) -> Option<Connection<T>> {
         Connection::reuse(self.pool, destination)
     }
 
     pub async fn connect(&self, destination: &Vetted) -> Result<Connection, DialError> {
+        self.connect_as(destination, 1).await
+    }
+
+    /// `http_version` is what a TLS handshake asks for.
+    pub(super) async fn connect_as(&self, destination: &Vetted, http_version: u8) -> Result<Connection, DialError> {
         let origin = destination.origin.clone();
         let mut cause = "it has no usable address".to_owned();
-        for (address, peer) in peers(destination) {
+        for (address, mut peer) in peers(destination) {
+            peer.options.set_http_version(http_version, http_version);
             match tokio::time::timeout(CONNECT_TIMEOUT, self.connector.0.new_stream(&peer)).await {
-                Ok(Ok(stream)) => return Ok(Connection { stream, pool: self.pool, origin, address }),
+                Ok(Ok(transport)) => return Ok(Connection { transport, pool: self.pool, origin, address }),
                 Ok(Err(error)) => cause = describe(&error),
                 Err(_) => cause = format!("no answer within {} s", CONNECT_TIMEOUT.as_secs()),
             }

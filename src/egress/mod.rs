@@ -5,6 +5,7 @@
 mod dial;
 mod dns;
 mod guard;
+mod http2;
 mod pool;
 mod ranges;
 mod webhook;
@@ -12,6 +13,7 @@ mod webhook;
 pub use dial::{Connector, DialError, Dialer};
 pub use dns::Dns;
 pub use guard::{Denied, Guard, Vetted};
+pub use http2::Http2;
 pub use pool::Connection;
 pub use ranges::looks_internal;
 pub use webhook::check_webhook;

@@ -22,30 +22,48 @@ use crate::config::Origin;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 const MAX_IDLE_PER_POOL: usize = 1024;
 
-thread_local! {
-    /// By pool, oldest first. While it has entries, a task is sweeping it.
-    static IDLE: RefCell<BTreeMap<u64, Vec<(Connection, Instant)>>> = RefCell::default();
+/// By pool, oldest first. While it has entries, a task is sweeping it.
+pub type Idle<T> = BTreeMap<u64, Vec<(Connection<T>, Instant)>>;
+
+pub trait Transport: Sized + 'static {
+    /// This thread's idle connections.
+    fn with_idle<R>(visit: impl FnOnce(&mut Idle<Self>) -> R) -> R;
+
+    /// Whether it can take another request.
+    fn is_fit(&mut self) -> bool;
 }
 
-pub struct Connection {
-    pub stream: Stream,
+impl Transport for Stream {
+    fn with_idle<R>(visit: impl FnOnce(&mut Idle<Self>) -> R) -> R {
+        thread_local!(static IDLE: RefCell<Idle<Stream>> = RefCell::default());
+        IDLE.with_borrow_mut(visit)
+    }
+
+    /// Anything to read is a close, or bytes that would pass for the next caller's reply.
+    fn is_fit(&mut self) -> bool {
+        unconstrained(self.read(&mut [0])).now_or_never().is_none()
+    }
+}
+
+pub struct Connection<T = Stream> {
+    pub transport: T,
     pub(super) pool: u64,
     pub(super) origin: Arc<Origin>,
     /// `None` for a Unix socket.
     pub(super) address: Option<IpAddr>,
 }
 
-impl Connection {
+impl<T: Transport> Connection<T> {
     pub(super) fn reuse(pool: u64, destination: &Vetted) -> Option<Self> {
         let leads_there = |(connection, _): &(Self, Instant)| {
             connection.origin == destination.origin
                 && connection.address.is_none_or(|it| destination.addresses.contains(&it))
         };
-        IDLE.with_borrow_mut(|pools| {
+        T::with_idle(|pools| {
             let idle = pools.get_mut(&pool)?;
             loop {
                 let (mut connection, since) = idle.remove(idle.iter().rposition(leads_there)?);
-                if since.elapsed() < IDLE_TIMEOUT && connection.is_silent() {
+                if since.elapsed() < IDLE_TIMEOUT && connection.transport.is_fit() {
                     return Some(connection);
                 }
             }
@@ -54,9 +72,9 @@ impl Connection {
 
     /// Only for a connection whose last response was read to its end.
     pub fn release(self) {
-        IDLE.with_borrow_mut(|pools| {
+        T::with_idle(|pools| {
             if pools.is_empty() {
-                tokio::spawn(sweep());
+                tokio::spawn(sweep::<T>());
             }
             let idle = pools.entry(self.pool).or_default();
             if idle.len() < MAX_IDLE_PER_POOL {
@@ -64,16 +82,11 @@ impl Connection {
             }
         });
     }
-
-    /// Anything to read is a close, or bytes that would pass for the next caller's reply.
-    fn is_silent(&mut self) -> bool {
-        unconstrained(self.stream.read(&mut [0])).now_or_never().is_none()
-    }
 }
 
 /// Runs on the thread that started it, since none of the process's runtimes steals work.
-async fn sweep() {
-    while IDLE.with_borrow_mut(|pools| {
+async fn sweep<T: Transport>() {
+    while T::with_idle(|pools| {
         pools.values_mut().for_each(|idle| idle.retain(|(_, since)| since.elapsed() < IDLE_TIMEOUT));
         pools.retain(|_, idle| !idle.is_empty());
         !pools.is_empty()

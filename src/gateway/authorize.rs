@@ -4,6 +4,7 @@ use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::parse::Plan;
 use super::{Call, Reason, Refusal, Target};
 use crate::a2a::Operation;
 use crate::access::{Limiter, Seat};
@@ -16,13 +17,26 @@ use crate::upstream::Failure;
 /// A call that has passed every check and been counted against every limit.
 pub struct Permit {
     pub(super) call: Call,
+    pub(super) plan: Plan,
     pub(super) lease: Lease,
     pub(super) bounds: Bounds,
-    pub(super) seats: Vec<Seat>,
+    seats: Vec<Seat>,
     pub(super) config: Arc<Config>,
 }
 
-pub async fn authorize(snapshot: &Snapshot, target: Target, call: Call) -> Result<Permit, Refusal> {
+/// What a call holds until its last byte is written.
+pub struct Tenure {
+    pub lease: Lease,
+    _seats: Vec<Seat>,
+}
+
+impl Permit {
+    pub fn into_tenure(self) -> Tenure {
+        Tenure { lease: self.lease, _seats: self.seats }
+    }
+}
+
+pub async fn authorize(snapshot: &Snapshot, target: Target, mut call: Call) -> Result<Permit, Refusal> {
     let Target { identity, agent, bounds } = target;
     let operation = call.operation;
     if !identity.may(operation) {
@@ -40,17 +54,20 @@ pub async fn authorize(snapshot: &Snapshot, target: Target, call: Call) -> Resul
             ..Refusal::new(Reason::WebhookDenied, format!("the webhook URL is refused: {error}"))
         })?;
     }
-    let endpoint = agent.served.as_ref().ok_or_else(Refusal::no_card)?.endpoint(call.version);
-    let destination = agent.link.dialer.vet(endpoint.address.origin()).await.map_err(Failure::from)?;
+    let plan = call.plan.take().ok_or_else(Refusal::no_card)?;
+    let destination = agent.link.dialer.vet(plan.endpoint.address.origin()).await.map_err(Failure::from)?;
 
     // Last, so that a refused call uses none of the source's quota.
     let holds_seat = operation.sends() || operation.streams();
-    let seats =
-        if holds_seat { take_seats(&identity.limiter, &agent, call.subjects.continues_task)? } else { Vec::new() };
+    let seats = if holds_seat {
+        take_seats(&identity.limiter, &agent, operation.sends() && call.subjects.task_id.is_some())?
+    } else {
+        Vec::new()
+    };
     Limiter::take_all(&agent.limiters)
         .map_err(|wait| Refusal::new(Reason::RateLimited, "this agent is over its rate limit").retry_after(wait))?;
     let lease = Lease::new(snapshot, identity, agent, operation, destination);
-    Ok(Permit { call, lease, bounds, seats, config: snapshot.setup.config.clone() })
+    Ok(Permit { call, plan, lease, bounds, seats, config: snapshot.setup.config.clone() })
 }
 
 fn take_seats(caller: &Limiter, agent: &Agent, is_reply: bool) -> Result<Vec<Seat>, Refusal> {

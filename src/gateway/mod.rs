@@ -6,15 +6,21 @@
 mod admit;
 mod authorize;
 mod cards;
+mod crossing;
 mod forward;
 mod parse;
 mod recognize;
 mod refusal;
+mod relay;
+mod trip;
 
 pub use admit::{Target, admit};
 pub use authorize::{Permit, authorize};
 pub use cards::card;
-pub use forward::{Content, Relay, Reply, forward};
-pub use parse::{Call, Manner, parse};
+pub use crossing::Piece;
+pub use forward::forward;
+pub use parse::{Call, parse};
 pub use recognize::{Visitor, recognize};
 pub use refusal::{Reason, Refusal};
+pub use relay::Relay;
+pub use trip::{Content, Reply};

@@ -1,62 +1,73 @@
-//! Step 3: what the body asks for.
+//! Step 3: what the request asks for, and how its agent is to be asked.
 
-use bytes::Bytes;
+use std::sync::Arc;
+
 use http::{HeaderMap, HeaderName};
 
 use super::{Refusal, Target};
-use crate::a2a::jsonrpc::{Id, Request};
-use crate::a2a::{Code, Fault, Operation, Subjects, Version};
+use crate::a2a::{Asker, Code, Dialect, Fault, Inbound, Operation, Outbound, Subjects, Version};
 use crate::telemetry::Record;
-use crate::upstream::CallerHeaders;
+use crate::upstream::{CallerHeaders, Endpoint};
 
 static A2A_VERSION: HeaderName = HeaderName::from_static("a2a-version");
 
 /// A request that means one thing to every agent.
 pub struct Call {
     pub(super) operation: Operation,
-    pub(super) version: Version,
     pub(super) subjects: Subjects,
-    /// As the agent will get it.
-    pub(super) body: Bytes,
     pub(super) headers: CallerHeaders,
+    pub(super) inbound: Inbound,
+    /// `None` until the agent's card has arrived.
+    pub(super) plan: Option<Plan>,
 }
 
-/// How to word an answer to this caller. It is filled in as far as the request can be read.
-#[derive(Default)]
-pub struct Manner {
-    pub id: Id,
-    /// The 0.3 Python client reads a streaming call's answer as a stream, even an error.
-    pub expects_events: bool,
+/// A request as one endpoint will get it.
+pub(super) struct Plan {
+    pub endpoint: Arc<Endpoint>,
+    pub operation: Operation,
+    pub outbound: Outbound,
 }
 
 pub fn parse(
-    body: Bytes,
+    inbound: Inbound,
     headers: &HeaderMap,
     query: Option<&str>,
     target: &Target,
-    manner: &mut Manner,
+    asker: &mut Asker,
     record: &mut Record,
 ) -> Result<Call, Refusal> {
-    let request = Request::parse(&body)?;
-    manner.id = request.id.clone();
-    let method = request.operation();
-    if let Ok((operation, version)) = method {
-        record.operation = operation.name();
-        manner.expects_events = operation.streams() && version == Version::V03;
-    }
-    // The method's name decides the version, so the label only has to be one that we speak.
-    if let Some(label) =
-        version_labels(headers, query).find(|label| !label.trim().is_empty() && Version::parse(label).is_none())
-    {
+    let request = inbound.read(asker);
+    record.operation = asker.operation.map_or(record.operation, Operation::name);
+    // The method or route decides the version, so the label only has to be one that we speak.
+    let is_malformed =
+        request.as_ref().is_err_and(|fault| matches!(fault.code, Code::PARSE_ERROR | Code::INVALID_REQUEST));
+    let mut labels = version_labels(headers, query).filter(|label| !label.trim().is_empty() && !is_malformed);
+    if let Some(label) = labels.find(|label| Version::parse(label).is_none()) {
         let message = format!("A2A version `{label:.16}` is not supported; use 1.0 or 0.3");
         return Err(Fault::new(Code::VERSION_NOT_SUPPORTED, message).into());
     }
-    let (operation, version) = method?;
-    let subjects = request.inspect(operation, version)?;
-    let endpoint = target.agent.served.as_ref().map(|served| served.endpoint(version));
-    let tenant = endpoint.and_then(|it| it.tenant.as_deref()).filter(|_| version == Version::V1);
-    let body = request.with_tenant(tenant).map_or_else(|| body.clone(), Bytes::from);
-    Ok(Call { operation, version, subjects, body, headers: CallerHeaders::pick(headers, &target.agent.link) })
+    let mut request = request?;
+    let (operation, subjects) = (request.operation, request.inspect()?);
+    let agent = &target.agent;
+    let plan = agent.served.as_ref().map(|served| {
+        let endpoint = served.endpoints.choose(asker.dialect, agent.link.learned_version(&agent.name)).clone();
+        // Only copilot-bridge's streams hold the reply's text, and stop to ask for approval.
+        if endpoint.dialect == Dialect::Bridge
+            && operation == Operation::Send
+            && !subjects.returns_at_once
+            && subjects.task_id.is_none()
+        {
+            request = request.streaming();
+        }
+        let operation = request.operation;
+        request.write(endpoint.dialect, endpoint.tenant.as_deref(), &asker.id).map(|outbound| Plan {
+            endpoint,
+            operation,
+            outbound,
+        })
+    });
+    let plan = plan.transpose()?;
+    Ok(Call { operation, subjects, headers: CallerHeaders::pick(headers, &agent.link), inbound, plan })
 }
 
 /// The specification allows the version in a header or in the query.

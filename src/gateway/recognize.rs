@@ -6,8 +6,8 @@ use http::HeaderMap;
 use http::header::AUTHORIZATION;
 
 use super::{Reason, Refusal};
-use crate::access::{Identity, Stranger, TokenHash};
-use crate::config::Caller;
+use crate::access::{Buffer, Identity, Stranger, TokenHash};
+use crate::config::{Bounds, Caller, Config};
 use crate::runtime::Snapshot;
 use crate::telemetry::Record;
 
@@ -17,6 +17,12 @@ pub struct Visitor(pub(super) Option<Arc<Identity>>);
 impl Visitor {
     pub fn caller(&self) -> Option<&Caller> {
         self.0.as_ref().map(|identity| &*identity.caller)
+    }
+
+    /// For a body that has to be read before its agent is known.
+    pub fn body_buffer(&self, config: &Config) -> Result<Buffer, Refusal> {
+        let bounds = Bounds::of(std::iter::once(&self.caller().ok_or(Stranger::Tokenless)?.policy));
+        Ok(Buffer::for_request(bounds.max_request_bytes, config.server.max_buffered_bytes.get()))
     }
 
     pub fn token_holder(&self) -> Option<&Caller> {

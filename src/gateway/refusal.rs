@@ -1,10 +1,10 @@
-//! Every way in which the proxy says no, and the status, code and label of each.
+//! Every way in which the proxy says no, and the code and label of each.
 
 use std::time::Duration;
 
-use http::StatusCode;
+use serde_json::json;
 
-use crate::a2a::{Code, ErrorInfo, Fault};
+use crate::a2a::{Code, Error, Fault};
 use crate::access::{Overflow, Stranger};
 use crate::egress::DialError;
 use crate::runtime::Withdrawal;
@@ -40,54 +40,37 @@ pub enum Reason {
 }
 
 impl Reason {
-    pub fn status(self) -> StatusCode {
-        self.row().0
-    }
-
     /// Names it in metrics and logs and, in upper case, to callers.
     pub fn label(self) -> &'static str {
         self.row().1
     }
 
-    pub fn code(self) -> Code {
+    fn row(self) -> (Code, &'static str) {
         match self {
-            Self::Protocol(code) => code,
-            Self::WebhookDenied => Code::INVALID_PARAMS,
-            // JSON-RPC and A2A claim the codes from -32000 down.
-            _ => Code(-31_000 - i32::from(self.status().as_u16())),
-        }
-    }
-
-    fn row(self) -> (StatusCode, &'static str) {
-        match self {
-            Self::Unauthenticated => (StatusCode::UNAUTHORIZED, "unauthenticated"),
-            Self::NotFound => (StatusCode::NOT_FOUND, "not_found"),
-            Self::MethodNotAllowed => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
-            Self::NotGranted => (StatusCode::FORBIDDEN, "not_granted"),
-            Self::ScopeMissing => (StatusCode::FORBIDDEN, "scope_missing"),
-            Self::ForeignOrigin => (StatusCode::FORBIDDEN, "foreign_origin"),
-            Self::LoopDetected => (StatusCode::LOOP_DETECTED, "loop_detected"),
-            Self::RateLimited => (StatusCode::TOO_MANY_REQUESTS, "rate_limited"),
-            Self::TooManyConcurrent => (StatusCode::TOO_MANY_REQUESTS, "too_many_concurrent"),
-            Self::BadRequest => (StatusCode::BAD_REQUEST, "bad_request"),
-            Self::SlowRequest => (StatusCode::REQUEST_TIMEOUT, "slow_request"),
-            Self::BodyTooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "body_too_large"),
-            Self::BodyEncoded => (StatusCode::UNSUPPORTED_MEDIA_TYPE, "body_encoded"),
-            Self::Protocol(Code::PARSE_ERROR) => (StatusCode::BAD_REQUEST, "parse_error"),
-            Self::Protocol(Code::INVALID_REQUEST) => (StatusCode::BAD_REQUEST, "invalid_request"),
-            Self::Protocol(Code::METHOD_NOT_FOUND) => (StatusCode::OK, "method_not_found"),
-            Self::Protocol(Code::VERSION_NOT_SUPPORTED) => (StatusCode::OK, "version_not_supported"),
-            Self::Protocol(_) => (StatusCode::OK, "invalid_params"),
-            Self::WebhookDenied => (StatusCode::OK, "webhook_denied"),
-            Self::Overloaded => (StatusCode::SERVICE_UNAVAILABLE, "overloaded"),
-            Self::ShuttingDown => (StatusCode::SERVICE_UNAVAILABLE, "shutting_down"),
-            Self::NoCard => (StatusCode::SERVICE_UNAVAILABLE, "no_card"),
-            Self::EgressDenied => (StatusCode::BAD_GATEWAY, "egress_denied"),
-            Self::UpstreamUnreachable => (StatusCode::BAD_GATEWAY, "upstream_unreachable"),
-            Self::UpstreamRefused => (StatusCode::BAD_GATEWAY, "upstream_refused"),
-            Self::UpstreamBusy => (StatusCode::TOO_MANY_REQUESTS, "upstream_busy"),
-            Self::UpstreamInvalid => (StatusCode::BAD_GATEWAY, "upstream_invalid"),
-            Self::UpstreamTimeout => (StatusCode::GATEWAY_TIMEOUT, "upstream_timeout"),
+            Self::Unauthenticated => (Code::for_status(401), "unauthenticated"),
+            Self::NotFound => (Code::for_status(404), "not_found"),
+            Self::MethodNotAllowed => (Code::for_status(405), "method_not_allowed"),
+            Self::NotGranted => (Code::for_status(403), "not_granted"),
+            Self::ScopeMissing => (Code::for_status(403), "scope_missing"),
+            Self::ForeignOrigin => (Code::for_status(403), "foreign_origin"),
+            Self::LoopDetected => (Code::for_status(508), "loop_detected"),
+            Self::RateLimited => (Code::for_status(429), "rate_limited"),
+            Self::TooManyConcurrent => (Code::for_status(429), "too_many_concurrent"),
+            Self::BadRequest => (Code::for_status(400), "bad_request"),
+            Self::SlowRequest => (Code::for_status(408), "slow_request"),
+            Self::BodyTooLarge => (Code::for_status(413), "body_too_large"),
+            Self::BodyEncoded => (Code::for_status(415), "body_encoded"),
+            Self::Protocol(code) => (code, code.label()),
+            Self::WebhookDenied => (Code::INVALID_PARAMS, "webhook_denied"),
+            Self::Overloaded => (Code::for_status(503), "overloaded"),
+            Self::ShuttingDown => (Code::for_status(503), "shutting_down"),
+            Self::NoCard => (Code::for_status(503), "no_card"),
+            Self::EgressDenied => (Code::for_status(502), "egress_denied"),
+            Self::UpstreamUnreachable => (Code::for_status(502), "upstream_unreachable"),
+            Self::UpstreamRefused => (Code::for_status(502), "upstream_refused"),
+            Self::UpstreamBusy => (Code::for_status(429), "upstream_busy"),
+            Self::UpstreamInvalid => (Code::for_status(502), "upstream_invalid"),
+            Self::UpstreamTimeout => (Code::for_status(504), "upstream_timeout"),
         }
     }
 }
@@ -126,9 +109,10 @@ impl Refusal {
         Self { retry_after: Some(wait), ..self }
     }
 
-    pub fn info<'a>(&self, request_id: &'a str) -> ErrorInfo<'a> {
-        let domain = if matches!(self.reason, Reason::Protocol(_)) { ErrorInfo::A2A_DOMAIN } else { "legation" };
-        ErrorInfo { reason: self.reason.label().to_ascii_uppercase(), domain, request_id }
+    pub fn to_error(&self, request_id: &str) -> Error {
+        let (code, label) = self.reason.row();
+        let domain = if matches!(self.reason, Reason::Protocol(_)) { Error::A2A_DOMAIN } else { "legation" };
+        Error::own(code, self.message.clone(), &label.to_ascii_uppercase(), domain, json!({ "requestId": request_id }))
     }
 }
 

@@ -54,8 +54,10 @@ fn source(source: &Source, snapshot: &Snapshot) -> Value {
 }
 
 fn agent(agent: &Agent, section: &Section) -> Value {
-    let endpoints = agent.served.iter().flat_map(|served| served.endpoints());
-    let endpoints = endpoints.map(|it| json!({ "url": it.address.to_string(), "protocol": it.version.label() }));
+    let learned = agent.link.learned_version(&agent.name);
+    let endpoints = agent.served.iter().flat_map(|served| served.endpoints.in_use(learned)).map(|it| {
+        json!({ "url": it.address.to_string(), "protocol": it.dialect.protocol(), "binding": it.dialect.binding().label() })
+    });
     json!({
         "name": agent.name,
         "endpoints": endpoints.collect::<Value>(),

@@ -2,7 +2,8 @@
 
 use http::{Method, StatusCode};
 
-use super::exchange::{Exchange, Head, JSON};
+use super::exchange::{Exchange, JSON};
+use super::head::Head;
 use crate::runtime::{self, Snapshot};
 
 pub async fn answer(exchange: &mut Exchange<'_>, snapshot: &Snapshot) {

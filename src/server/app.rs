@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use pingora_core::ErrorType;
-use pingora_core::apps::{HttpServerApp, ReusedHttpStream, ServerApp};
+use pingora_core::apps::{HttpServerApp, HttpServerOptions, ReusedHttpStream, ServerApp};
 use pingora_core::protocols::Stream;
 use pingora_core::protocols::http::ServerSession;
 use pingora_core::server::ShutdownWatch;
@@ -18,12 +18,16 @@ use crate::gateway::{Reason, Refusal};
 use crate::runtime::Live;
 
 const MAX_ADMIN_CONNECTIONS: usize = 256;
+const HTTP2_PREFACE_BYTES: usize = 24;
+/// For a connection with no call on it. Clients reconnect by themselves.
+const GRPC_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 /// At shutdown, how long a request that is already on its way has to arrive.
 const LAST_CALL: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Site {
     Public,
+    Grpc,
     Admin,
 }
 
@@ -35,20 +39,29 @@ pub struct Gate {
 
 impl Gate {
     pub fn new(site: Site, live: Arc<Live>) -> Self {
-        Self { app: Arc::new(App { site, live }), open: AtomicUsize::new(0) }
+        let mut options = HttpServerOptions::default();
+        (options.h2c, options.h2_idle_timeout) = (site == Site::Grpc, Some(GRPC_IDLE_TIMEOUT));
+        Self { app: Arc::new(App { site, live, options }), open: AtomicUsize::new(0) }
     }
 }
 
 #[async_trait]
 impl ServerApp for Gate {
-    async fn process_new(self: &Arc<Self>, stream: Stream, shutdown: &ShutdownWatch) -> Option<Stream> {
-        let App { site, live } = &*self.app;
-        let limit = match site {
-            Site::Public => live.snapshot().setup.config.server.max_connections.get(),
-            Site::Admin => MAX_ADMIN_CONNECTIONS,
+    async fn process_new(self: &Arc<Self>, mut stream: Stream, shutdown: &ShutdownWatch) -> Option<Stream> {
+        let App { site, live, .. } = &*self.app;
+        let (limit, patience) = {
+            let server = &live.snapshot().setup.config.server;
+            (
+                if *site == Site::Admin { MAX_ADMIN_CONNECTIONS } else { server.max_connections.get() },
+                server.header_timeout_secs.duration(),
+            )
         };
         let (others, _open) = OpenConnection::count(self);
         if others < limit {
+            if *site == Site::Grpc {
+                // Pingora would wait for the HTTP/2 preface without a limit.
+                timeout(patience, stream.try_peek(&mut [0; HTTP2_PREFACE_BYTES])).await.ok()?.ok()?;
+            }
             return self.app.process_new(stream, shutdown).await;
         }
         let refusal = Refusal::new(Reason::Overloaded, "the proxy has as many connections as it allows");
@@ -66,14 +79,14 @@ struct OpenConnection<'a>(&'a Gate);
 
 impl<'a> OpenConnection<'a> {
     fn count(gate: &'a Gate) -> (usize, Self) {
-        gate.app.live.metrics.open_connections.add((gate.app.site == Site::Public).into());
+        gate.app.live.metrics.open_connections.add((gate.app.site != Site::Admin).into());
         (gate.open.fetch_add(1, Relaxed), Self(gate))
     }
 }
 
 impl Drop for OpenConnection<'_> {
     fn drop(&mut self) {
-        self.0.app.live.metrics.open_connections.sub((self.0.app.site == Site::Public).into());
+        self.0.app.live.metrics.open_connections.sub((self.0.app.site != Site::Admin).into());
         self.0.open.fetch_sub(1, Relaxed);
     }
 }
@@ -81,10 +94,15 @@ impl Drop for OpenConnection<'_> {
 struct App {
     site: Site,
     live: Arc<Live>,
+    options: HttpServerOptions,
 }
 
 #[async_trait]
 impl HttpServerApp for App {
+    fn server_options(&self) -> Option<&HttpServerOptions> {
+        Some(&self.options)
+    }
+
     async fn process_new_http(
         self: &Arc<Self>,
         mut session: ServerSession,
@@ -114,6 +132,7 @@ impl HttpServerApp for App {
         let mut exchange = Exchange::begin(session, &self.live, &snapshot.setup.config);
         match self.site {
             Site::Public => public::answer(&mut exchange, snapshot).await,
+            Site::Grpc => Box::pin(public::answer_grpc(&mut exchange, snapshot)).await,
             Site::Admin => Box::pin(admin::answer(&mut exchange, &snapshot)).await,
         }
         exchange.finish().await

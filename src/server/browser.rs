@@ -8,7 +8,7 @@ use http::header::{
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use pingora_http::RequestHeader;
 
-use super::exchange::Head;
+use super::head::Head;
 use crate::config::ServerSection;
 
 const EXPOSED_HEADERS: &str = "A2A-Extensions, ETag, Retry-After, WWW-Authenticate, X-A2A-Extensions, X-Request-Id";

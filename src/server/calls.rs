@@ -1,88 +1,115 @@
-//! Takes a JSON-RPC call through the gateway's steps, and writes what comes of it.
+//! Takes a call, in any binding, through the gateway's steps.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use bytes::Bytes;
-use http::header::ACCEPT;
-use http::{HeaderName, StatusCode};
-use pingora_http::RequestHeader;
-
-use super::exchange::{Exchange, Head, JSON};
-use super::stream;
-use crate::a2a::{jsonrpc, sse};
-use crate::gateway::{self, Content, Manner, Refusal, Reply};
+use super::exchange::Exchange;
+use super::{batch, reply, stream};
+use crate::a2a::{Asker, Binding, Inbound, Operation, grpc, rest};
+use crate::gateway::{self, Content, Permit, Reason, Refusal, Target, Visitor};
 use crate::runtime::Snapshot;
 
-pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>, agent: &str) {
+/// What a request's head says about the call.
+pub enum Entrance {
+    JsonRpc {
+        agent: String,
+    },
+    Rest {
+        agent: String,
+        route: rest::Route,
+    },
+    /// The agent is named in the message. `None` for an unknown method.
+    Grpc(Option<Operation>),
+}
+
+pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>, entrance: Entrance) {
+    let mut asker = Asker::using(match entrance {
+        Entrance::JsonRpc { .. } => Binding::JsonRpc,
+        Entrance::Rest { .. } => Binding::Rest,
+        Entrance::Grpc(_) => Binding::Grpc,
+    });
+    let permit = match permit(exchange, &snapshot, entrance, &mut asker).await {
+        Ok(permit) => permit,
+        Err(refusal) => return Box::pin(reply::refuse(exchange, &asker, refusal)).await,
+    };
     let heartbeat = snapshot.setup.config.server.heartbeat_secs.duration();
-    let mut manner = Manner::default();
-    match call(exchange, snapshot, agent, &mut manner).await {
-        Ok(Some(reply)) => deliver(exchange, reply, &manner, heartbeat).await,
-        Ok(None) => {}
-        Err(refusal) => {
-            let body = error_body(exchange, &refusal, &manner);
-            respond(exchange, Head::refusing(&refusal), refusal.reason.status(), body, &manner).await;
-        }
-    }
-}
-
-/// `None` if the caller hung up.
-async fn call(
-    exchange: &mut Exchange<'_>,
-    snapshot: Arc<Snapshot>,
-    agent: &str,
-    manner: &mut Manner,
-) -> Result<Option<Reply>, Refusal> {
-    let (live, config) = (exchange.live, &snapshot.setup.config);
-    let (request, record) = exchange.request_and_record();
-    let visitor = gateway::recognize(&snapshot, &request.headers, record)?;
-    let target = gateway::admit(&snapshot, visitor, agent, &request.headers, record)?;
-    let body = exchange.read_body(target.body_buffer(config), config.server.body_timeout_secs.duration()).await?;
-    let (request, record) = exchange.request_and_record();
-    let call = gateway::parse(body, &request.headers, request.uri.query(), &target, manner, record)?;
-    let permit = gateway::authorize(&snapshot, target, call).await?;
     drop(snapshot);
-    let request_id = exchange.record.id;
-    tokio::select! {
+    batch::join_the_others().await;
+    let (live, request_id) = (exchange.live, exchange.record.id);
+    let outcome = tokio::select! {
         biased;
-        reply = gateway::forward(live, permit, manner, request_id) => reply.map(Some),
+        outcome = gateway::forward(live, &permit, &asker, request_id) => outcome,
         // Dropping the other branch closes the connection to the agent.
-        _ = exchange.hung_up() => Ok(None),
-    }
-}
-
-async fn deliver(exchange: &mut Exchange<'_>, reply: Reply, manner: &Manner, heartbeat: Duration) {
-    let head = Head::new(reply.status).retry_after(reply.retry_after);
-    let head =
-        reply.extensions.into_iter().fold(head, |head, (name, value)| head.with(HeaderName::from_static(name), value));
-    match reply.content {
-        Content::Whole(body) => respond(exchange, head, reply.status, body, manner).await,
-        Content::Stream(relay, lease) => {
-            if exchange.open_stream(head).await.is_ok()
-                && let Some(refusal) = Box::pin(stream::relay(exchange, relay, &lease, heartbeat)).await
-            {
-                let event = sse::event(&error_body(exchange, &refusal, manner));
-                drop(exchange.write(event.into()).await);
+        _ = exchange.hung_up() => return,
+    };
+    // A stream keeps its lease and seats, but not the request.
+    let tenure = permit.into_tenure();
+    match outcome {
+        Ok(outcome) => {
+            let head = reply::head(&outcome, &asker);
+            match outcome.content {
+                Content::Whole(piece) => reply::whole(exchange, head, &asker, piece).await,
+                Content::Stream(relay) => {
+                    Box::pin(stream::relay(exchange, head, &asker, relay, &tenure.lease, heartbeat)).await
+                }
             }
         }
+        Err(refusal) => Box::pin(reply::refuse(exchange, &asker, refusal)).await,
     }
 }
 
-async fn respond(exchange: &mut Exchange<'_>, head: Head, status: StatusCode, body: Bytes, manner: &Manner) {
-    if manner.expects_events && status == StatusCode::OK && accepts_events(exchange.request()) {
-        exchange.respond(head, sse::CONTENT_TYPE, sse::event(&body).into()).await;
-    } else {
-        exchange.respond(head, JSON, body).await;
+async fn permit(
+    exchange: &mut Exchange<'_>,
+    snapshot: &Snapshot,
+    entrance: Entrance,
+    asker: &mut Asker,
+) -> Result<Permit, Refusal> {
+    let (request, record) = exchange.request_and_record();
+    let visitor = gateway::recognize(snapshot, &request.headers, record)?;
+    let (target, inbound) = match entrance {
+        Entrance::Grpc(operation) => Box::pin(read_grpc(exchange, snapshot, visitor, operation)).await?,
+        Entrance::JsonRpc { ref agent } | Entrance::Rest { ref agent, .. } => {
+            let config = &snapshot.setup.config;
+            let target = gateway::admit(snapshot, visitor, agent, &request.headers, record)?;
+            let body =
+                exchange.read_body(target.body_buffer(config), config.server.body_timeout_secs.duration()).await?;
+            (
+                target,
+                if let Entrance::Rest { route, .. } = entrance {
+                    Inbound::Rest(route, body)
+                } else {
+                    Inbound::JsonRpc(body)
+                },
+            )
+        }
+    };
+    let (request, record) = exchange.request_and_record();
+    let call = gateway::parse(inbound, &request.headers, request.uri.query(), &target, asker, record)?;
+    gateway::authorize(snapshot, target, call).await
+}
+
+/// The message names the agent, so it is read under the caller's limits alone, and then admitted.
+async fn read_grpc(
+    exchange: &mut Exchange<'_>,
+    snapshot: &Snapshot,
+    visitor: Visitor,
+    operation: Option<Operation>,
+) -> Result<(Target, Inbound), Refusal> {
+    let config = &snapshot.setup.config;
+    let buffer = visitor.body_buffer(config)?;
+    let operation = operation.ok_or_else(grpc::unknown_method)?;
+    let body = exchange.read_body(buffer, config.server.body_timeout_secs.duration()).await?;
+    let cut_off = || Refusal::new(Reason::BadRequest, "the body is not exactly one gRPC message");
+    let (prefix, message) = body.split_first_chunk().ok_or_else(cut_off)?;
+    match grpc::plain_length(*prefix) {
+        Some(length) if length == message.len() => {}
+        Some(_) => return Err(cut_off()),
+        None => return Err(Refusal::new(Reason::BodyEncoded, "send the message without compression")),
     }
-}
-
-fn accepts_events(request: &RequestHeader) -> bool {
-    request.headers.get_all(ACCEPT).iter().any(|value| value.to_str().is_ok_and(|it| it.contains(sse::CONTENT_TYPE)))
-}
-
-fn error_body(exchange: &mut Exchange<'_>, refusal: &Refusal, manner: &Manner) -> Bytes {
-    exchange.note(refusal);
-    jsonrpc::error_body(&manner.id, refusal.reason.code(), &refusal.message, &refusal.info(exchange.record.id.as_str()))
-        .into()
+    let (inbound, tenant) = Inbound::from_grpc(operation, message)?;
+    let agent = Some(tenant.as_str()).filter(|it| !it.is_empty()).or(config.catalog.default_agent.as_deref());
+    let agent = agent.ok_or_else(|| Refusal::new(Reason::NotFound, "name the agent in `tenant`, as its card does"))?;
+    let (request, record) = exchange.request_and_record();
+    let target = gateway::admit(snapshot, visitor, agent, &request.headers, record)?;
+    target.body_buffer(config).allow(body.len())?;
+    Ok((target, inbound))
 }

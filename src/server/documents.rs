@@ -3,7 +3,8 @@
 use http::StatusCode;
 use http::header::{CACHE_CONTROL, ETAG, IF_NONE_MATCH, VARY, X_CONTENT_TYPE_OPTIONS};
 
-use super::exchange::{Exchange, Head, JSON};
+use super::exchange::{Exchange, JSON};
+use super::head::Head;
 use crate::catalog::Document;
 
 pub async fn serve(exchange: &mut Exchange<'_>, document: Document, personal: bool) {

@@ -4,20 +4,19 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{
-    ALLOW, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, EXPECT, RETRY_AFTER, TRANSFER_ENCODING,
-    WWW_AUTHENTICATE,
-};
-use http::{HeaderName, HeaderValue, Method, StatusCode, Version};
+use http::header::{ALLOW, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, EXPECT, TRANSFER_ENCODING};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Version};
 use pingora_core::ErrorType;
 use pingora_core::apps::{HttpPersistentSettings, ReusedHttpStream};
 use pingora_core::protocols::http::ServerSession;
-use pingora_http::{RequestHeader, ResponseHeader};
+use pingora_http::RequestHeader;
 use pingora_timeout::timeout;
 
+use super::batch;
 use super::browser::Cors;
 use super::forwarded::client_address;
-use crate::a2a::{rest, sse};
+use super::head::Head;
+use crate::a2a::{Binding, Error, rest, sse};
 use crate::access::Buffer;
 use crate::config::Config;
 use crate::gateway::{Reason, Refusal};
@@ -34,40 +33,6 @@ const MAX_STRAY_BYTES: usize = 4 << 10;
 
 /// The caller has left, or has stopped reading.
 pub struct Gone;
-
-/// A response's status and headers.
-pub struct Head(Box<ResponseHeader>);
-
-impl Head {
-    pub fn new(status: StatusCode) -> Self {
-        Self(Box::new(ResponseHeader::build_no_case(status, Some(8)).expect("the status is already parsed")))
-    }
-
-    #[must_use]
-    pub fn with(mut self, name: HeaderName, value: impl Into<HeaderValue>) -> Self {
-        self.0.append_header(name, value.into()).expect("name and value are already parsed");
-        self
-    }
-
-    #[must_use]
-    #[inline]
-    pub fn with_text(self, name: HeaderName, value: &'static str) -> Self {
-        self.with(name, HeaderValue::from_static(value))
-    }
-
-    #[must_use]
-    pub fn retry_after(self, wait: Option<Duration>) -> Self {
-        wait.into_iter().fold(self, |head, wait| head.with(RETRY_AFTER, wait.as_secs_f64().ceil().max(1.0) as u64))
-    }
-
-    pub fn refusing(refusal: &Refusal) -> Self {
-        let head = Self::new(refusal.reason.status()).retry_after(refusal.retry_after);
-        match refusal.reason {
-            Reason::Unauthenticated => head.with_text(WWW_AUTHENTICATE, "Bearer"),
-            _ => head,
-        }
-    }
-}
 
 pub struct Exchange<'a> {
     pub live: &'a Live,
@@ -98,8 +63,8 @@ impl<'a> Exchange<'a> {
     pub async fn refuse_unread(session: ServerSession, live: &'a Live, refusal: Refusal) {
         let mut exchange = Self::new(session, live);
         exchange.session.set_keepalive(None);
-        let body = exchange.refusal_body(&refusal);
-        let head = Head::refusing(&refusal).with_text(CONTENT_TYPE, JSON).with(CONTENT_LENGTH, body.len());
+        let (head, body) = exchange.plain_refusal(&refusal);
+        let head = head.with_text(CONTENT_TYPE, JSON).with(CONTENT_LENGTH, body.len());
         let answer = async {
             exchange.write_head(head).await?;
             exchange.write(body).await?;
@@ -223,17 +188,22 @@ impl<'a> Exchange<'a> {
         Ok(())
     }
 
-    pub fn note(&mut self, refusal: &Refusal) {
+    pub async fn write_trailers(&mut self, trailers: HeaderMap) -> Result<(), Gone> {
+        if self.broken { Err(Gone) } else { self.session.write_response_trailers(trailers).await.map_err(|_| Gone) }
+    }
+
+    /// Counts and logs a refusal, and returns it as the caller is to get it.
+    pub fn note(&mut self, refusal: &Refusal) -> Error {
         self.live.metrics.count_refusal(refusal.reason.label());
         self.record.refusal = Some(refusal.reason.label());
         self.record.detail.clone_from(&refusal.detail);
+        refusal.to_error(self.record.id.as_str())
     }
 
     /// Refuses a request that is not a call. `allow` lists the methods that the path takes.
-    pub async fn refuse(&mut self, refusal: Refusal, allow: Option<&'static str>) {
-        let body = self.refusal_body(&refusal);
-        let head = allow.into_iter().fold(Head::refusing(&refusal), |head, methods| head.with_text(ALLOW, methods));
-        self.respond(head, JSON, body).await;
+    pub async fn refuse(&mut self, refusal: Refusal, allow: &[&'static str]) {
+        let (head, body) = self.plain_refusal(&refusal);
+        self.respond(allow.iter().fold(head, |head, method| head.with_text(ALLOW, method)), JSON, body).await;
     }
 
     pub async fn finish(mut self) -> Option<ReusedHttpStream> {
@@ -256,25 +226,27 @@ impl<'a> Exchange<'a> {
     }
 
     async fn flush(&mut self) -> bool {
+        batch::join_the_others().await;
         let patience = self.session.get_write_timeout().unwrap_or(LINGER);
         timeout(patience, self.session.finish_body()).await.is_ok_and(|flushed| flushed.is_ok())
     }
 
-    fn refusal_body(&mut self, refusal: &Refusal) -> Bytes {
-        self.note(refusal);
-        rest::error_body(refusal.reason.status(), &refusal.message, &refusal.info(self.record.id.as_str())).into()
+    fn plain_refusal(&mut self, refusal: &Refusal) -> (Head, Bytes) {
+        let error = self.note(refusal);
+        (Head::new(error.code.status(Binding::Rest)).retry_after(refusal.retry_after), rest::error_body(&error).into())
     }
 
     async fn write_head(&mut self, head: Head) -> Result<(), Gone> {
-        (self.record.status, self.answered) = (head.0.status.as_u16(), true);
+        (self.record.status, self.answered) = (head.outcome.as_u16(), true);
         if self.recorded {
             self.live.metrics.count_request(&self.record);
         }
         let id = HeaderValue::from_bytes(self.record.id.as_str().as_bytes()).expect("hex digits are a valid header");
         let head = self.cors.add_to(head.with(const { HeaderName::from_static("x-request-id") }, id));
         let patience = self.session.get_write_timeout().unwrap_or(LINGER);
-        self.broken =
-            !timeout(patience, self.session.write_response_header(head.0)).await.is_ok_and(|written| written.is_ok());
+        self.broken = !timeout(patience, self.session.write_response_header(head.header))
+            .await
+            .is_ok_and(|written| written.is_ok());
         if self.broken { Err(Gone) } else { Ok(()) }
     }
 

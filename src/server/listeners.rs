@@ -21,6 +21,7 @@ use crate::runtime::Live;
 pub struct Sockets {
     public: Socket,
     admin: Option<Socket>,
+    grpc: Option<Socket>,
     threads: usize,
 }
 
@@ -39,6 +40,7 @@ impl Sockets {
         Ok(Self {
             public: bind(listeners.public)?,
             admin: listeners.admin.map(bind).transpose()?,
+            grpc: listeners.grpc.map(bind).transpose()?,
             threads: listeners.threads.unwrap_or_else(|| thread::available_parallelism().map_or(1, NonZero::get)),
         })
     }
@@ -62,6 +64,9 @@ impl Server {
         let mut server = pingora_core::server::Server::new_with_opt_and_conf(None, conf);
         server.bootstrap();
         server.add_service(Bound::new(sockets.public, Site::Public, sockets.threads, live));
+        if let Some(socket) = sockets.grpc {
+            server.add_service(Bound::new(socket, Site::Grpc, sockets.threads, live));
+        }
         if let Some(socket) = sockets.admin {
             server.add_service(Bound::new(socket, Site::Admin, 1, live));
         }

@@ -2,13 +2,16 @@
 
 mod admin;
 mod app;
+mod batch;
 mod browser;
 mod calls;
 mod documents;
 mod exchange;
 mod forwarded;
+mod head;
 mod listeners;
 mod public;
+mod reply;
 mod route;
 mod stream;
 

@@ -1,28 +1,56 @@
-//! Sends each request on the public listener to what answers it.
+//! Sends each request on the public listeners to what answers it.
 
 use std::sync::Arc;
 
-use http::{Method, StatusCode};
+use http::header::CONTENT_TYPE;
+use http::{Method, StatusCode, Version};
 
-use super::exchange::{Exchange, Head};
+use super::calls::Entrance;
+use super::exchange::Exchange;
+use super::head::Head;
 use super::route::Route;
 use super::{browser, calls, documents};
+use crate::a2a::{grpc, rest};
 use crate::gateway::{self, Reason, Refusal};
 use crate::runtime::Snapshot;
 
 pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>) {
     let uri = exchange.request().uri.clone();
-    match Route::of(uri.path(), &snapshot.setup.config) {
-        Some(Route::Call(name)) if exchange.request().method == Method::POST => {
-            let name = name.to_owned();
-            calls::answer(exchange, snapshot, &name).await;
+    let method = &exchange.request().method;
+    let route = Route::of(uri.path(), &snapshot.setup.config);
+    let entrance = match route {
+        Some(Route::Call(agent)) if method == Method::POST => Ok(Entrance::JsonRpc { agent: agent.into() }),
+        Some(Route::Call(_)) => Err(vec!["POST"]),
+        Some(Route::Rest(agent, path)) => {
+            rest::Route::find(method, path, uri.query()).map(|route| Entrance::Rest { agent: agent.into(), route })
         }
+        _ => Err(vec!["GET", "HEAD"]),
+    };
+    match entrance {
+        Ok(entrance) => calls::answer(exchange, snapshot, entrance).await,
         // Boxed, so that its state does not add to that of every open stream.
-        route => Box::pin(answer_other(exchange, &snapshot, route)).await,
+        Err(methods) => Box::pin(answer_other(exchange, &snapshot, route, &methods)).await,
     }
 }
 
-async fn answer_other(exchange: &mut Exchange<'_>, snapshot: &Snapshot, route: Option<Route<'_>>) {
+pub async fn answer_grpc(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>) {
+    let request = exchange.request();
+    let content_type = request.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let is_protobuf = matches!(content_type.strip_prefix(grpc::CONTENT_TYPE), Some("" | "+proto"));
+    if request.version != Version::HTTP_2 || request.method != Method::POST || !is_protobuf {
+        return exchange.refuse(Refusal::new(Reason::BodyEncoded, "this port takes only gRPC"), &[]).await;
+    }
+    let operation = grpc::operation_at(request.uri.path());
+    calls::answer(exchange, snapshot, Entrance::Grpc(operation)).await;
+}
+
+/// `methods` are those that the route takes.
+async fn answer_other(
+    exchange: &mut Exchange<'_>,
+    snapshot: &Snapshot,
+    route: Option<Route<'_>>,
+    methods: &[&'static str],
+) {
     let reads = matches!(exchange.request().method, Method::GET | Method::HEAD);
     if let (Some(probe @ (Route::Health | Route::Ready)), true) = (route, reads) {
         exchange.leave_unrecorded();
@@ -37,7 +65,7 @@ async fn answer_other(exchange: &mut Exchange<'_>, snapshot: &Snapshot, route: O
     let (request, record) = exchange.request_and_record();
     let visitor = match gateway::recognize(snapshot, &request.headers, record) {
         Ok(visitor) => visitor,
-        Err(refusal) => return exchange.refuse(refusal, None).await,
+        Err(refusal) => return exchange.refuse(refusal, &[]).await,
     };
     let config = &snapshot.setup.config;
     let not_found =
@@ -47,7 +75,7 @@ async fn answer_other(exchange: &mut Exchange<'_>, snapshot: &Snapshot, route: O
         // The same for every name, so that it reveals none.
         Some(Route::Call(name)) => {
             let message = format!("an agent takes POST; its card is at {}", config.public_url.card(name));
-            return exchange.refuse(Refusal::new(Reason::MethodNotAllowed, message), Some("POST")).await;
+            return exchange.refuse(Refusal::new(Reason::MethodNotAllowed, message), methods).await;
         }
         Some(Route::Catalog) if reads => ("GetCatalog", Ok(snapshot.catalog.listing(visitor.token_holder()).catalog)),
         Some(Route::AgentList) if reads => ("ListAgents", Ok(snapshot.catalog.listing(visitor.token_holder()).agents)),
@@ -58,14 +86,13 @@ async fn answer_other(exchange: &mut Exchange<'_>, snapshot: &Snapshot, route: O
             ("GetAgentCard", name.and_then(|name| gateway::card(snapshot, &visitor, name, &mut exchange.record)))
         }
         Some(_) => {
-            return exchange
-                .refuse(Refusal::new(Reason::MethodNotAllowed, "this path takes GET"), Some("GET, HEAD"))
-                .await;
+            let message = format!("this path takes {}", methods.join(" or "));
+            return exchange.refuse(Refusal::new(Reason::MethodNotAllowed, message), methods).await;
         }
     };
     exchange.record.operation = operation;
     match document {
         Ok(document) => documents::serve(exchange, document, visitor.token_holder().is_some()).await,
-        Err(refusal) => exchange.refuse(refusal, None).await,
+        Err(refusal) => exchange.refuse(refusal, &[]).await,
     }
 }

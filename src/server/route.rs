@@ -1,5 +1,6 @@
 //! Reads a path. Nothing in it is decoded or normalized: any other spelling is no route.
 
+use crate::a2a::rest;
 use crate::config::Config;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,6 +12,8 @@ pub enum Route<'a> {
     /// `None` at the root, which stands for the default agent.
     Card(Option<&'a str>),
     Call(&'a str),
+    /// An agent, and the rest of a path that HTTP+JSON defines.
+    Rest(&'a str, &'a str),
 }
 
 impl<'a> Route<'a> {
@@ -35,6 +38,7 @@ impl<'a> Route<'a> {
                 match rest.split_at(rest.find('/').unwrap_or(rest.len())) {
                     (name, "" | "/") if !name.is_empty() => Self::Call(name),
                     (name, rest) if is_card(rest) => Self::Card(Some(name)),
+                    (name, rest) if rest::Route::exists(rest) => Self::Rest(name, rest),
                     _ => return None,
                 }
             }

@@ -1,6 +1,5 @@
-//! Relays events as fast as the caller reads them, with heartbeats in the pauses.
+//! Relays a stream as fast as the caller reads it, with heartbeats in the pauses.
 
-use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,36 +7,67 @@ use pingora_timeout::timeout;
 use prometheus::IntGauge;
 
 use super::exchange::{Exchange, Gone};
-use crate::a2a::sse;
-use crate::gateway::{Refusal, Relay};
+use super::head::Head;
+use super::reply;
+use crate::a2a::{Asker, Dialect, sse};
+use crate::gateway::{Piece, Refusal, Relay};
 use crate::runtime::Lease;
 
-/// Returns why the proxy ended the stream, unless the agent or the caller did.
-pub async fn relay(exchange: &mut Exchange<'_>, relay: Relay, lease: &Lease, heartbeat: Duration) -> Option<Refusal> {
+pub async fn relay(
+    exchange: &mut Exchange<'_>,
+    head: Head,
+    asker: &Asker,
+    relay: Box<Relay>,
+    lease: &Lease,
+    heartbeat: Duration,
+) {
     let live = exchange.live;
     let _open = OpenStream::count(&live.metrics.open_streams);
-    tokio::select! {
+    if reply::open(exchange, head, asker).await.is_err() {
+        return;
+    }
+    let refusal = tokio::select! {
         biased;
         withdrawal = lease.withdrawn(live) => Some(withdrawal.into()),
-        outcome = copy(exchange, relay, heartbeat) => outcome.ok().flatten(),
+        outcome = copy(exchange, asker, relay, heartbeat) => outcome.ok().flatten(),
+    };
+    if let Some(refusal) = refusal {
+        let error = exchange.note(&refusal);
+        drop(reply::write(exchange, asker, Piece::Error(error, None)).await);
     }
 }
 
-async fn copy(exchange: &mut Exchange<'_>, mut relay: Relay, heartbeat: Duration) -> Result<Option<Refusal>, Gone> {
+/// Returns why the proxy ended the stream, unless the agent or the caller did.
+async fn copy(
+    exchange: &mut Exchange<'_>,
+    asker: &Asker,
+    mut relay: Box<Relay>,
+    heartbeat: Duration,
+) -> Result<Option<Refusal>, Gone> {
     loop {
-        // Kept across heartbeats: a read that is dropped halfway may lose bytes.
-        let mut next = pin!(relay.next());
-        let event = loop {
+        // Kept across heartbeats, which must not restart its idle timer.
+        let mut next = std::pin::pin!(relay.next(asker));
+        let piece = loop {
             tokio::select! {
                 biased;
-                event = timeout(heartbeat, &mut next) => if let Ok(event) = event { break event },
+                piece = timeout(heartbeat, &mut next) => if let Ok(piece) = piece { break piece },
                 gone = exchange.hung_up() => return Err(gone),
             }
-            exchange.write(Bytes::from_static(sse::HEARTBEAT)).await?;
+            // gRPC has no comments, and its clients send pings of their own.
+            if asker.dialect != Dialect::Grpc {
+                exchange.write(Bytes::from_static(sse::HEARTBEAT)).await?;
+            }
         };
-        match event {
-            Ok(Some(event)) => exchange.write(event).await?,
-            Ok(None) => return Ok(None),
+        match piece {
+            Ok(Some(piece)) => {
+                if !reply::write(exchange, asker, piece).await? {
+                    return Ok(None);
+                }
+            }
+            Ok(None) => {
+                reply::end(exchange, asker).await;
+                return Ok(None);
+            }
             Err(refusal) => return Ok(Some(refusal)),
         }
     }

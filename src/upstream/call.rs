@@ -1,33 +1,27 @@
-//! Sends one A2A call to an agent.
+//! Sends one A2A request to an agent, over whichever transport its binding uses.
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderValue, StatusCode};
 
-use super::exchange::Request;
-use super::{CallerHeaders, Events, Failure, Link};
-use crate::a2a::{Operation, Version, jsonrpc, sse};
+use super::exchange::{Request, push_header};
+use super::grpc::Messages;
+use super::{CallerHeaders, Endpoint, Events, Failure, Link};
+use crate::a2a::{Dialect, Error, Operation, Outbound, sse};
 use crate::access::Buffer;
-use crate::config::Address;
 use crate::egress::Vetted;
 
-/// Where an agent takes calls of one version.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Endpoint {
-    pub address: Address,
-    pub version: Version,
-    pub tenant: Option<String>,
-}
-
-pub struct Call<'a> {
-    pub operation: Operation,
-    pub version: Version,
-    pub body: &'a [u8],
+/// What all requests made for one call have in common.
+pub struct Sender<'a> {
+    pub link: &'a Link,
+    pub destination: &'a Vetted,
     pub headers: &'a CallerHeaders,
     pub caller: &'a str,
     pub request_id: &'a str,
     pub proxy_id: &'a str,
+    /// An empty buffer with the limits of a reply, or of one event.
+    pub bounds: Buffer,
 }
 
 pub struct Answer {
@@ -39,55 +33,79 @@ pub struct Answer {
 }
 
 pub enum Body {
-    /// A JSON-RPC response.
-    Whole(Bytes),
-    Stream(Box<Events>),
+    Whole(Frame),
+    Stream(Box<Frames>),
 }
 
-impl Link {
-    /// `buffer` bounds the reply, or each event of it.
-    pub async fn call(
+/// A reply, or one step of a stream.
+pub enum Frame {
+    /// JSON, or a protobuf message.
+    Message(Bytes),
+    /// A server-sent event as it was written.
+    Event(Bytes),
+    /// gRPC's errors are not in a message.
+    Status(Error),
+}
+
+pub enum Frames {
+    Events(Events),
+    Messages(Messages),
+}
+
+impl Frames {
+    /// May be cancelled without losing anything.
+    pub async fn next(&mut self) -> Result<Option<Frame>, Failure> {
+        match self {
+            Self::Events(events) => Ok(events.next().await?.map(Frame::Event)),
+            Self::Messages(messages) => messages.next().await,
+        }
+    }
+}
+
+impl Sender<'_> {
+    pub async fn send(
         &self,
         endpoint: &Endpoint,
-        to: &Vetted,
-        call: &Call<'_>,
-        buffer: Buffer,
+        operation: Operation,
+        outbound: &Outbound,
     ) -> Result<Answer, Failure> {
-        let request = self.request(endpoint, call);
-        let mut response = request.send(Some(call.body), self, to, !call.operation.acts()).await?;
+        if endpoint.dialect == Dialect::Grpc {
+            return Box::pin(self.send_grpc(endpoint, operation, outbound)).await;
+        }
+        let extended = endpoint.address.extend(&outbound.path, &outbound.query);
+        let mut request = Request::new(outbound.method, extended.as_ref().unwrap_or(&endpoint.address), self.link);
+        if outbound.body.is_some() {
+            request.header("Content-Type", "application/json");
+        }
+        // Some agents choose between a reply and a stream by this header alone.
+        request.header("Accept", if operation.streams() { sse::CONTENT_TYPE } else { "application/json" });
+        self.write_headers(request.lines(), endpoint.dialect);
+        let mut response =
+            request.send(outbound.body.as_deref(), self.link, self.destination, !operation.acts()).await?;
         let status = response.head.status;
-        // A refusal of our credential must not look like a refusal of the caller's.
-        if status.is_redirection() || matches!(status.as_u16(), 401 | 403 | 407) {
+        if status.is_redirection() || Failure::refuses_credential(status) {
             return Err(response.failure());
         }
         let (extensions, retry_after) = (response.head.extensions.take(), response.head.retry_after);
-        let body = if status.is_success() && response.head.is_event_stream {
-            if !call.operation.streams() || response.head.is_encoded {
-                return Err(Failure::Garbled("a stream that was not asked for, or a compressed one"));
-            }
-            Body::Stream(Box::new(Events::new(response, buffer)))
+        let body = if !(status.is_success() && response.head.is_event_stream) {
+            Body::Whole(Frame::Message(response.collect(self.bounds.twin()).await?))
+        } else if operation.streams() && !response.head.is_encoded {
+            Body::Stream(Box::new(Frames::Events(Events::new(response, self.bounds.twin()))))
         } else {
-            let otherwise = if status.is_success() { Failure::Garbled("not JSON-RPC") } else { response.failure() };
-            let body = response.collect(buffer).await?;
-            jsonrpc::Response::parse(&body).ok_or(otherwise)?;
-            Body::Whole(body)
+            return Err(Failure::Garbled("a stream that was not asked for, or a compressed one"));
         };
         Ok(Answer { status, extensions, retry_after, body })
     }
 
-    fn request<'a>(&self, endpoint: &Endpoint, call: &Call<'_>) -> Request<'a> {
-        let mut request = Request::new("POST", &endpoint.address, self);
-        request.header("Content-Type", "application/json");
-        // Some agents choose between a reply and a stream by this header alone.
-        request.header("Accept", if call.operation.streams() { sse::CONTENT_TYPE } else { "application/json" });
-        request.header("A2A-Version", call.version.label());
-        call.headers.add_to(&mut request, call.version, call.proxy_id);
-        if self.sends_request_id {
-            request.header("X-Request-Id", call.request_id);
+    /// The headers that every binding has.
+    pub(super) fn write_headers(&self, lines: &mut Vec<u8>, dialect: Dialect) {
+        push_header(lines, "A2A-Version", dialect.version().label().as_bytes());
+        self.headers.write(lines, dialect.version(), self.proxy_id);
+        if self.link.sends_request_id {
+            push_header(lines, "X-Request-Id", self.request_id.as_bytes());
         }
-        if self.source.send_caller {
-            request.header("X-Legation-Caller", call.caller);
+        if self.link.source.send_caller {
+            push_header(lines, "X-Legation-Caller", self.caller.as_bytes());
         }
-        request
     }
 }

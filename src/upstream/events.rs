@@ -34,8 +34,7 @@ impl Events {
                 self.unread = Bytes::new();
             }
             if end.is_some() {
-                let fresh = self.partial.twin();
-                return Ok(Some(std::mem::replace(&mut self.partial, fresh).freeze()));
+                return Ok(Some(self.partial.take()));
             }
             let Some(response) = &mut self.response else { return Ok(None) };
             match response.chunk().await? {

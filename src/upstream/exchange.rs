@@ -41,9 +41,9 @@ impl<'a> Request<'a> {
         push_header(&mut self.head, name, value.as_ref());
     }
 
-    /// Whole header lines, made by [`push_header`].
-    pub fn lines(&mut self, lines: &[u8]) {
-        self.head.extend_from_slice(lines);
+    /// For [`push_header`].
+    pub fn lines(&mut self) -> &mut Vec<u8> {
+        &mut self.head
     }
 
     /// `repeatable` lets it go out again if a pooled connection turns out to be dead.
@@ -78,7 +78,7 @@ impl<'a> Request<'a> {
     }
 
     async fn send_over(&self, mut connection: Connection) -> Result<Response, Failure> {
-        let stream = &mut connection.stream;
+        let stream = &mut connection.transport;
         let written = async {
             stream.write_all(&self.head).await?;
             stream.write_all(self.body).await?;
@@ -113,7 +113,7 @@ impl Response {
     }
 
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Failure> {
-        self.reader.chunk(&mut self.connection.stream).await
+        self.reader.chunk(&mut self.connection.transport).await
     }
 
     /// The whole body. Some servers compress it unasked.

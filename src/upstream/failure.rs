@@ -25,6 +25,12 @@ pub enum Failure {
     Status { status: StatusCode, retry_after: Option<Duration> },
 }
 
+impl Failure {
+    pub fn refuses_credential(status: StatusCode) -> bool {
+        matches!(status.as_u16(), 401 | 403 | 407)
+    }
+}
+
 fn advice(status: StatusCode) -> &'static str {
     match status.as_u16() {
         300..=399 => ", and redirects are not followed; put the final URL in the config",

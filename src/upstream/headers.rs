@@ -3,7 +3,7 @@
 use http::HeaderMap;
 
 use super::Link;
-use super::exchange::{Request, push_header};
+use super::exchange::push_header;
 use crate::a2a::Version;
 
 #[derive(Default)]
@@ -28,13 +28,13 @@ impl CallerHeaders {
         picked
     }
 
-    pub(super) fn add_to(&self, request: &mut Request<'_>, version: Version, proxy_id: &str) {
-        request.lines(&self.lines);
+    pub(super) fn write(&self, lines: &mut Vec<u8>, version: Version, proxy_id: &str) {
+        lines.extend_from_slice(&self.lines);
         if !self.extensions.is_empty() {
-            request.header(version.extensions_header(), &self.extensions);
+            push_header(lines, version.extensions_header(), &self.extensions);
         }
         let separator: &[u8] = if self.via.is_empty() { b"1.1 " } else { b", 1.1 " };
-        request.header("Via", [&self.via, separator, proxy_id.as_bytes()].concat());
+        push_header(lines, "Via", &[&self.via, separator, proxy_id.as_bytes()].concat());
     }
 }
 

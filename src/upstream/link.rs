@@ -1,17 +1,21 @@
 //! A source made ready to call: its credentials read, its guard chosen, its pool named.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use arc_swap::ArcSwapOption;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use http::HeaderName;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::Failure;
+use crate::a2a::Version;
 use crate::config::{Config, Diagnostic, Inputs, Kind, Secret, Source};
 use crate::egress::{Connector, Denied, Dialer, Dns, Guard};
 
 const TRACE_HEADERS: [&str; 3] = ["traceparent", "tracestate", "baggage"];
+/// More than a peer may have at once. Past it, all are forgotten and learned again.
+const MAX_LEARNED_VERSIONS: usize = 10_000;
 
 /// What all links of one config share.
 pub struct Network {
@@ -46,6 +50,8 @@ pub struct Link {
     pub(super) sends_request_id: bool,
     /// Why the last call got no answer, until one does.
     trouble: Arc<ArcSwapOption<String>>,
+    /// Agents that turned out to speak another version than the one first tried.
+    learned: Arc<ArcSwap<HashMap<Arc<str>, Version>>>,
 }
 
 impl Link {
@@ -73,6 +79,7 @@ impl Link {
             passed_headers: trace_headers.chain(source.forward_headers.iter().cloned()).collect(),
             sends_request_id: claimed.all(|name| name != "x-request-id"),
             trouble: previous.map(|previous| previous.trouble.clone()).unwrap_or_default(),
+            learned: previous.map(|previous| previous.learned.clone()).unwrap_or_default(),
         })
     }
 
@@ -98,6 +105,17 @@ impl Link {
             (Denied::Closed, _) => warning.fix(format!("set {} in `egress`", place.setting("enabled", "true"))),
             _ => warning.fix("correct the address"),
         }
+    }
+
+    pub fn learned_version(&self, agent: &str) -> Option<Version> {
+        self.learned.load().get(agent).copied()
+    }
+
+    pub fn learn_version(&self, agent: &Arc<str>, version: Version) {
+        self.learned.rcu(|known| {
+            let kept = known.iter().filter(|_| known.len() < MAX_LEARNED_VERSIONS);
+            kept.chain([(agent, &version)]).map(|(agent, version)| (agent.clone(), *version)).collect::<HashMap<_, _>>()
+        });
     }
 
     pub fn trouble(&self) -> Option<Arc<String>> {

@@ -1,16 +1,19 @@
 //! One request to one source: its credentials, its wire format and what can go wrong.
 
 mod call;
+mod endpoint;
 mod events;
 mod exchange;
 mod failure;
 mod fetch;
+mod grpc;
 mod headers;
 mod link;
 mod response;
 
-pub use call::{Body, Call, Endpoint};
-pub use events::Events;
+pub use call::{Answer, Body, Frame, Frames, Sender};
+pub use endpoint::{Endpoint, Endpoints};
+use events::Events;
 pub use failure::Failure;
 pub use fetch::{Fetched, Validators};
 pub use headers::CallerHeaders;

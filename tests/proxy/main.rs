@@ -1,11 +1,13 @@
 //! The real binary, driven over sockets against mocks on loopback.
 
+mod bridge;
 mod callers;
 mod cards;
 mod commands;
 mod config;
 mod discovery;
 mod forwarding;
+mod grpc;
 mod guard;
 mod harness;
 mod lifecycle;
@@ -13,4 +15,7 @@ mod limits;
 mod observing;
 mod refusals;
 mod reload;
+mod rest;
 mod streams;
+mod translation;
+mod zeroclaw;

@@ -56,7 +56,10 @@ impl Card {
 }
 
 fn interfaces(card: Fields<'_>) -> Vec<Interface> {
-    let card_version = card.optional("protocolVersion");
+    // Cards began to state their version in 0.2.5. Only 0.1 has `authentication`.
+    let is_v01 = card.nested("authentication").get("schemes").is_some()
+        && ["securitySchemes", "supportedInterfaces", "preferredTransport"].iter().all(|key| card.get(key).is_none());
+    let card_version = card.optional("protocolVersion").or(is_v01.then(|| "0.1".into()));
     let interface = |fields: Fields<'_>, binding_key, unlabelled: Version| Interface {
         url: fields.text("url"),
         binding: fields.optional(binding_key).or_else(|| fields.optional("transport")).unwrap_or(JSONRPC.into()),

@@ -60,11 +60,15 @@ impl Card {
 }
 
 fn interface(interface: &Interface) -> Value {
-    json!({
+    let mut json = json!({
         "url": interface.url,
         "protocolBinding": interface.binding,
         "protocolVersion": interface.version_label,
-    })
+    });
+    if let Some(tenant) = &interface.tenant {
+        json["tenant"] = json!(tenant);
+    }
+    json
 }
 
 fn extension(extension: &Extension) -> Value {

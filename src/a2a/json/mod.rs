@@ -4,15 +4,20 @@
 //! unknown fields) stays the JSON text it arrived as, so it is neither copied nor rounded.
 
 mod key;
+mod object;
 mod parse;
 #[cfg(test)]
 mod tests;
 
 use std::borrow::Cow;
 
-use key::Fingerprint;
 pub use key::{is_usual_spelling, same_key};
+use object::Member;
+pub use object::Object;
 pub use parse::Strictness;
+use serde::Serialize;
+
+use super::Fault;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Json<'a> {
@@ -23,10 +28,24 @@ pub enum Json<'a> {
 }
 
 impl<'a> Json<'a> {
-    pub const NULL: Self = Self::Leaf(Cow::Borrowed("null"));
+    pub const NULL: Self = Self::raw("null");
+    pub const EMPTY_LIST: Self = Self::raw("[]");
+
+    /// `text` must be valid JSON.
+    pub const fn raw(text: &'static str) -> Self {
+        Self::Leaf(Cow::Borrowed(text))
+    }
+
+    pub fn of(value: &(impl Serialize + ?Sized)) -> Self {
+        serde_json::to_string(value).map_or(Self::NULL, |text| Self::Leaf(text.into()))
+    }
 
     pub fn string(text: &str) -> Self {
-        Self::from(&serde_json::Value::from(text))
+        Self::of(text)
+    }
+
+    pub fn flag(flag: bool) -> Self {
+        Self::raw(if flag { "true" } else { "false" })
     }
 
     pub fn is_null(&self) -> bool {
@@ -71,13 +90,29 @@ impl<'a> Json<'a> {
         }
     }
 
+    /// `name` is what an error calls it.
+    pub fn into_object(self, name: &str) -> Result<Object<'a>, Fault> {
+        match self {
+            Self::Object(object) => Ok(object),
+            _ => Err(object::must_be(name, "an object")),
+        }
+    }
+
+    pub fn into_owned(self) -> Json<'static> {
+        match self {
+            Self::Object(object) => Json::Object(object.into_owned()),
+            Self::Array(items) => Json::Array(items.into_iter().map(Self::into_owned).collect()),
+            Self::Leaf(text) => Json::Leaf(text.into_owned().into()),
+        }
+    }
+
     pub fn to_vec(&self) -> Vec<u8> {
         let mut out = Vec::with_capacity(512);
         self.write(&mut out);
         out
     }
 
-    fn write(&self, out: &mut Vec<u8>) {
+    pub fn write(&self, out: &mut Vec<u8>) {
         match self {
             Self::Leaf(text) => out.extend_from_slice(text.as_bytes()),
             Self::Array(items) => {
@@ -103,63 +138,5 @@ impl<'a> Json<'a> {
                 out.push(b'}');
             }
         }
-    }
-}
-
-impl From<&serde_json::Value> for Json<'_> {
-    fn from(value: &serde_json::Value) -> Self {
-        Self::Leaf(Cow::Owned(value.to_string()))
-    }
-}
-
-/// An object whose keys are found under any spelling (see [`same_key`]).
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Object<'a> {
-    members: Vec<Member<'a>>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-struct Member<'a> {
-    fingerprint: Fingerprint,
-    key: Cow<'a, str>,
-    value: Json<'a>,
-}
-
-impl<'a> Object<'a> {
-    /// The key as it was spelled, and its value. Null counts as absent, as in ProtoJSON.
-    pub fn entry(&self, key: &str) -> Option<(&str, &Json<'a>)> {
-        let Member { key, value, .. } = &self.members[self.position(key)?];
-        (!value.is_null()).then_some((key, value))
-    }
-
-    pub fn get(&self, key: &str) -> Option<&Json<'a>> {
-        self.entry(key).map(|(_, value)| value)
-    }
-
-    pub fn get_mut(&mut self, key: &str) -> Option<&mut Json<'a>> {
-        let position = self.position(key)?;
-        Some(&mut self.members[position].value).filter(|value| !value.is_null())
-    }
-
-    pub fn text(&self, key: &str) -> Option<Cow<'_, str>> {
-        self.get(key)?.as_str()
-    }
-
-    pub fn take(&mut self, key: &str) -> Option<Json<'a>> {
-        Some(self.members.remove(self.position(key)?).value).filter(|value| !value.is_null())
-    }
-
-    /// Replaces the key under whichever spelling it had.
-    pub fn set(&mut self, key: &'static str, value: Json<'a>) {
-        let member = Member { fingerprint: Fingerprint::of(key), key: key.into(), value };
-        match self.position(key) {
-            Some(position) => self.members[position] = member,
-            None => self.members.push(member),
-        }
-    }
-
-    /// `key` is in camelCase.
-    fn position(&self, key: &str) -> Option<usize> {
-        self.members.iter().position(|member| member.fingerprint.letters == key.len() && same_key(&member.key, key))
     }
 }

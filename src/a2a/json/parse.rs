@@ -10,7 +10,9 @@ use super::{Json, Member, Object};
 use crate::a2a::{Code, Fault};
 
 /// Values that are taken apart or checked for repeated keys.
-const MAX_VALUES: usize = 100_000;
+const MAX_REQUEST_VALUES: usize = 100_000;
+/// A task that was streamed word by word has a part for each.
+const MAX_REPLY_VALUES: usize = 500_000;
 const MAX_KEYS_PER_OBJECT: usize = 1_000;
 /// An agent's recursive parser may take no more.
 const MAX_DEPTH: usize = 128;
@@ -26,12 +28,29 @@ const STRUCTURE: &[Fingerprint] = &Fingerprint::of_all([
     "pushNotificationConfig",
     "pushNotification",
     "config",
+    "configs",
+    "authentication",
+    "schemes",
+    "file",
+    "result",
+    "task",
+    "tasks",
+    "status",
+    "history",
+    "artifact",
+    "artifacts",
+    "statusUpdate",
+    "artifactUpdate",
+    "taskStatusUpdateEvent",
+    "taskArtifactUpdateEvent",
 ]);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Strictness {
     /// For requests: no key twice, anywhere outside `metadata` and `data`.
     Unambiguous,
+    /// For a reply that is translated: unknown fields are passed over unread.
+    Structure,
     /// For a reply that passes as it is: only its outermost object is taken apart.
     Outermost,
 }
@@ -96,6 +115,7 @@ impl<'a> Parser<'a> {
                 Strictness::Outermost => parser.leaf(Self::skip),
                 _ if key == "metadata" || key == "data" => parser.leaf(Self::skip),
                 _ if parser.checking_only || STRUCTURE.contains(&fingerprint) => parser.value(),
+                Strictness::Structure => parser.leaf(Self::skip),
                 Strictness::Unambiguous => parser.leaf(Self::check),
             }?;
             members.push(Member { fingerprint, key, value });
@@ -206,8 +226,9 @@ impl<'a> Parser<'a> {
 
     fn count(&mut self) -> Result<(), Stop> {
         self.values += 1;
-        if self.values > MAX_VALUES {
-            return refuse(format!("it has more than {MAX_VALUES} values outside `metadata` and `data`"));
+        let limit = if self.strictness == Strictness::Unambiguous { MAX_REQUEST_VALUES } else { MAX_REPLY_VALUES };
+        if self.values > limit {
+            return refuse(format!("it has more than {limit} values outside `metadata` and `data`"));
         }
         Ok(())
     }

@@ -21,6 +21,11 @@ pub fn send_streaming(text: &str) -> Value {
     rpc("SendStreamingMessage", send(text)["params"].take())
 }
 
+pub fn send_03(method: &str, text: &str) -> Value {
+    let parts = json!([{ "kind": "text", "text": text }]);
+    rpc(method, json!({ "message": { "kind": "message", "messageId": "m1", "role": "user", "parts": parts } }))
+}
+
 pub struct Answer {
     pub status: u16,
     pub headers: HeaderMap,

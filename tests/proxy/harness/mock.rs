@@ -37,6 +37,15 @@ pub fn card(name: &str, url: &str) -> Value {
     })
 }
 
+pub fn success(seen: &Seen, result: Value) -> Response {
+    axum::Json(json!({ "jsonrpc": "2.0", "id": seen.json["id"], "result": result })).into_response()
+}
+
+pub fn failure(seen: &Seen, code: i32) -> Response {
+    axum::Json(json!({ "jsonrpc": "2.0", "id": seen.json["id"], "error": { "code": code, "message": "no" } }))
+        .into_response()
+}
+
 #[derive(Clone)]
 pub struct Seen {
     pub method: Method,
@@ -47,6 +56,11 @@ pub struct Seen {
 }
 
 impl Seen {
+    /// Discovery sends no request id.
+    fn is_call(&self) -> bool {
+        self.header("x-request-id").is_some()
+    }
+
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name).map(|value| value.to_str().unwrap())
     }
@@ -88,6 +102,15 @@ impl Mock {
         self
     }
 
+    /// One agent whose card offers only this.
+    pub async fn speaking(binding: &str, version: &str) -> Self {
+        let (mock, mut card) = (Self::empty().await, card("Notes", ""));
+        card["supportedInterfaces"] =
+            json!([{ "url": "/rpc", "protocolBinding": binding, "protocolVersion": version }]);
+        mock.serve(CARD_PATH, card);
+        mock
+    }
+
     /// Several agents in a ZeroClaw catalog.
     pub async fn gateway(aliases: &[&str]) -> Self {
         let mock = Self::empty().await;
@@ -119,6 +142,13 @@ impl Mock {
         *self.script.lock().unwrap() = Some(Arc::new(move |seen| script(seen).into_response()));
     }
 
+    /// A stream that starts with `opening` and is then fed.
+    pub fn stream(&self, opening: String) -> Response {
+        let fed = stream::unfold(self.feed.subscribe(), async |mut feed| Some((feed.recv().await.ok()??, feed)));
+        let events = stream::iter([Bytes::from(opening)]).chain(fed).map(Ok::<_, Infallible>);
+        ([("content-type", "text/event-stream; charset=utf-8")], Body::from_stream(events)).into_response()
+    }
+
     pub fn emit(&self, bytes: impl Into<Bytes>) {
         self.feed.send(Some(bytes.into())).expect("no call is open");
     }
@@ -144,7 +174,7 @@ impl Mock {
     }
 
     pub fn calls(&self) -> Vec<Seen> {
-        self.seen.lock().unwrap().iter().filter(|seen| seen.method != Method::GET).cloned().collect()
+        self.seen.lock().unwrap().iter().filter(|seen| seen.is_call()).cloned().collect()
     }
 
     pub fn last_call(&self) -> Seen {
@@ -152,7 +182,7 @@ impl Mock {
     }
 
     pub fn fetches(&self) -> Vec<Seen> {
-        self.seen.lock().unwrap().iter().filter(|seen| seen.method == Method::GET).cloned().collect()
+        self.seen.lock().unwrap().iter().filter(|seen| !seen.is_call()).cloned().collect()
     }
 
     fn document(&self, seen: &Seen) -> Response {
@@ -174,7 +204,7 @@ async fn handle(State(mock): State<Mock>, request: Request) -> Response {
     let json = serde_json::from_slice(&body).unwrap_or_default();
     let seen = Seen { method: head.method, path: head.uri.to_string(), headers: head.headers, body, json };
     mock.seen.lock().unwrap().push(seen.clone());
-    if seen.method == Method::GET {
+    if !seen.is_call() {
         return mock.document(&seen);
     }
     if let Some(script) = mock.script.lock().unwrap().clone() {
@@ -185,13 +215,7 @@ async fn handle(State(mock): State<Mock>, request: Request) -> Response {
     let result = if wrapped { json!({ "task": task }) } else { task };
     let reply = json!({ "jsonrpc": "2.0", "id": seen.json["id"], "result": result });
     if seen.header("accept") == Some("text/event-stream") {
-        let fed = stream::unfold(mock.feed.subscribe(), async |mut feed| Some((feed.recv().await.ok()??, feed)));
-        let events = stream::iter([Bytes::from(format!("data: {reply}\r\n\r\n"))]).chain(fed);
-        return (
-            [("content-type", "text/event-stream; charset=utf-8")],
-            Body::from_stream(events.map(Ok::<_, Infallible>)),
-        )
-            .into_response();
+        return mock.stream(format!("data: {reply}\r\n\r\n"));
     }
     if seen.json["params"]["message"]["parts"][0]["text"] == "hang" {
         drop(mock.feed.subscribe().recv().await);

@@ -5,9 +5,9 @@ mod proxy;
 
 use std::time::{Duration, Instant};
 
-pub use client::{Answer, Events, Raw, rpc, send, send_streaming};
+pub use client::{Answer, Events, Raw, rpc, send, send_03, send_streaming};
 pub use dns::DnsServer;
-pub use mock::{CARD_PATH, CATALOG_PATH, Mock, card, raw_server};
+pub use mock::{CARD_PATH, CATALOG_PATH, Mock, Seen, card, failure, raw_server, success};
 pub use proxy::{Proxy, TOKEN, Workspace, free_port};
 
 /// Only bounds a test that has failed; nothing is measured against it.

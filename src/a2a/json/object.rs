@@ -1,0 +1,177 @@
+//! An object whose keys are found under any spelling, and the edits that codecs make to one.
+
+use std::borrow::Cow;
+
+use super::Json;
+use super::key::{Fingerprint, same_key};
+use crate::a2a::Fault;
+
+/// Keys are asked for in camelCase. Null counts as absent, as in ProtoJSON.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Object<'a> {
+    pub(super) members: Vec<Member<'a>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Member<'a> {
+    pub fingerprint: Fingerprint,
+    pub key: Cow<'a, str>,
+    pub value: Json<'a>,
+}
+
+impl<'a> Object<'a> {
+    /// The key as it was spelled, and its value.
+    pub fn entry(&self, key: &str) -> Option<(&str, &Json<'a>)> {
+        let Member { key, value, .. } = &self.members[self.position(key)?];
+        (!value.is_null()).then_some((key, value))
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (&str, &Json<'a>)> {
+        self.members.iter().map(|member| (&*member.key, &member.value)).filter(|(_, value)| !value.is_null())
+    }
+
+    /// Whether the key is there, even as null.
+    pub fn has(&self, key: &str) -> bool {
+        self.position(key).is_some()
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Json<'a>> {
+        self.entry(key).map(|(_, value)| value)
+    }
+
+    pub fn get_mut(&mut self, key: &str) -> Option<&mut Json<'a>> {
+        let position = self.position(key)?;
+        Some(&mut self.members[position].value).filter(|value| !value.is_null())
+    }
+
+    pub fn text(&self, key: &str) -> Option<Cow<'_, str>> {
+        self.get(key)?.as_str()
+    }
+
+    pub fn object(&self, key: &str) -> Option<&Self> {
+        self.get(key)?.as_object()
+    }
+
+    pub fn flag(&self, key: &str) -> Option<bool> {
+        self.get(key)?.leaf()?.parse().ok()
+    }
+
+    pub fn take(&mut self, key: &str) -> Option<Json<'a>> {
+        Some(self.members.remove(self.position(key)?).value).filter(|value| !value.is_null())
+    }
+
+    pub fn take_flag(&mut self, key: &str) -> Result<Option<bool>, Fault> {
+        let flag = self.flag(key);
+        self.take(key).map(|_| flag.ok_or_else(|| must_be(key, "true or false"))).transpose()
+    }
+
+    /// Replaces the key under whichever spelling it had.
+    pub fn set(&mut self, key: &'static str, value: Json<'a>) {
+        let member = Member { fingerprint: Fingerprint::of(key), key: key.into(), value };
+        match self.position(key) {
+            Some(position) => self.members[position] = member,
+            None => self.members.push(member),
+        }
+    }
+
+    /// Sets the key only if it is absent.
+    pub fn supply(&mut self, key: &'static str, value: impl FnOnce() -> Json<'a>) {
+        if self.get(key).is_none() {
+            self.set(key, value());
+        }
+    }
+
+    pub fn rename(&mut self, from: &str, to: &'static str) {
+        if let Some(value) = self.take(from) {
+            self.set(to, value);
+        }
+    }
+
+    /// Spells the key in camelCase.
+    pub fn respell(&mut self, key: &'static str) {
+        if let Some(position) = self.position(key) {
+            self.members[position].key = key.into();
+        }
+    }
+
+    pub fn drop_blank(&mut self, key: &str) {
+        if self.get(key).and_then(Json::leaf) == Some(r#""""#) {
+            self.take(key);
+        }
+    }
+
+    /// Replaces the value, unless `change` does not know it.
+    pub fn map(&mut self, key: &str, change: impl FnOnce(&Json<'a>) -> Option<Json<'a>>) {
+        if let Some(value) = self.get_mut(key)
+            && let Some(changed) = change(value)
+        {
+            *value = changed;
+        }
+    }
+
+    /// Edits the object at `key`, if there is one.
+    pub fn edit(&mut self, key: &str, edit: impl FnOnce(&mut Self) -> Result<(), Fault>) -> Result<(), Fault> {
+        self.get_mut(key).map_or(Ok(()), |value| edit(value.as_object_mut().ok_or_else(|| must_be(key, "an object"))?))
+    }
+
+    pub fn edit_each(&mut self, key: &str, mut edit: impl FnMut(&mut Self) -> Result<(), Fault>) -> Result<(), Fault> {
+        let wrong = || must_be(key, "a list of objects");
+        match self.get_mut(key) {
+            Some(Json::Array(items)) => {
+                items.iter_mut().try_for_each(|item| edit(item.as_object_mut().ok_or_else(wrong)?))
+            }
+            Some(_) => Err(wrong()),
+            None => Ok(()),
+        }
+    }
+
+    /// Takes in the members of an object that is being flattened into this one.
+    pub fn absorb(&mut self, inner: Self) -> Result<(), Fault> {
+        for member in inner.members.into_iter().filter(|member| !member.value.is_null()) {
+            self.members.retain(|own| {
+                own.fingerprint != member.fingerprint || !(own.value.is_null() || own.value == member.value)
+            });
+            if self.members.iter().any(|own| own.fingerprint == member.fingerprint) {
+                return Err(Fault::invalid_params(format!(
+                    "`{:.64}` is given twice, with different values",
+                    member.key
+                )));
+            }
+            self.members.push(member);
+        }
+        Ok(())
+    }
+
+    /// Sets each member of `newer`.
+    pub fn overlay(&mut self, newer: Self) {
+        self.members.retain(|own| newer.members.iter().all(|member| member.fingerprint != own.fingerprint));
+        self.members.extend(newer.members);
+    }
+
+    pub fn into_owned(self) -> Object<'static> {
+        let own = |Member { fingerprint, key, value }| Member {
+            fingerprint,
+            key: Cow::into_owned(key).into(),
+            value: value.into_owned(),
+        };
+        Object { members: self.members.into_iter().map(own).collect() }
+    }
+
+    fn position(&self, key: &str) -> Option<usize> {
+        self.members.iter().position(|member| member.fingerprint.letters == key.len() && same_key(&member.key, key))
+    }
+}
+
+impl<'a, const N: usize> From<[(&'static str, Json<'a>); N]> for Object<'a> {
+    fn from(members: [(&'static str, Json<'a>); N]) -> Self {
+        Self {
+            members: members
+                .map(|(key, value)| Member { fingerprint: Fingerprint::of(key), key: key.into(), value })
+                .into(),
+        }
+    }
+}
+
+pub(super) fn must_be(key: &str, what: &str) -> Fault {
+    Fault::invalid_params(format!("`{key}` must be {what}"))
+}

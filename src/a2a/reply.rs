@@ -1,0 +1,105 @@
+//! Reads an agent's result or event into the model, and writes it in the caller's dialect.
+
+use std::borrow::Cow;
+
+use super::grpc::Schema;
+use super::json::{Json, Object, Strictness};
+use super::jsonrpc::{self, Id};
+use super::{Binding, Dialect, Error, Fault, Operation, Version, rest, v03};
+
+pub const EVENT_KEYS: [&str; 4] = ["task", "message", "statusUpdate", "artifactUpdate"];
+
+/// What an agent said: a result in the model, or an error.
+pub type Outcome<'a> = Result<Object<'a>, Error>;
+
+/// A result or event as JSON, whatever carried it.
+pub struct Reply<'a> {
+    dialect: Dialect,
+    operation: Operation,
+    json: Cow<'a, [u8]>,
+}
+
+impl<'a> Reply<'a> {
+    pub fn new(dialect: Dialect, operation: Operation, bytes: &'a [u8]) -> Result<Self, Fault> {
+        let json = match dialect {
+            Dialect::Grpc => Schema::of_result(operation).decode(bytes)?.into(),
+            Dialect::Rest if bytes.is_empty() && operation == Operation::DeleteWebhook => b"{}".into(),
+            _ => bytes.into(),
+        };
+        Ok(Self { dialect, operation, json })
+    }
+
+    /// Checks as much as a reply that passes unchanged needs, and returns its error if it is one.
+    pub fn glance(&self) -> Result<Option<Error>, Fault> {
+        self.open(Strictness::Outermost).map(Result::err)
+    }
+
+    pub fn read(&self) -> Result<Outcome<'_>, Fault> {
+        let result = match self.open(Strictness::Structure)? {
+            Err(error) => return Ok(Err(error)),
+            Ok(_) if self.operation == Operation::DeleteWebhook => return Ok(Ok(Object::default())),
+            Ok(result) if self.dialect.is_like_model() => result,
+            Ok(result) => v03::read::result(self.operation, result)?,
+        };
+        let mut result = result.into_object("result")?;
+        complete(self.operation, &mut result)?;
+        Ok(Ok(result))
+    }
+
+    fn open(&self, strictness: Strictness) -> Result<Result<Json<'_>, Error>, Fault> {
+        let mut body = Json::parse(&self.json, strictness)?.into_object("the reply")?;
+        let is_enveloped = self.dialect.binding() == Binding::JsonRpc && jsonrpc::is_response(&body);
+        if !is_enveloped && matches!(self.dialect, Dialect::JsonRpc(_)) {
+            return Err(Fault::invalid_request("it is not a JSON-RPC response"));
+        }
+        // A bare task may have a field of this name.
+        if let Some(error) = body.get("error").filter(|_| is_enveloped || body.get("id").is_none()) {
+            let error =
+                if self.dialect == Dialect::Rest { rest::read_error(error) } else { jsonrpc::read_error(error) };
+            return error.map(Err).ok_or_else(|| Fault::invalid_request("its `error` has no code"));
+        }
+        Ok(Ok(if is_enveloped { body.take("result").unwrap_or(Json::NULL) } else { Json::Object(body) }))
+    }
+}
+
+/// Checks that a result is the operation's, and adds what ProtoJSON leaves out and 1.0 requires.
+fn complete(operation: Operation, result: &mut Object<'_>) -> Result<(), Fault> {
+    let is_task = |task: &Object<'_>| task.text("id").is_some() && task.object("status").is_some();
+    let holds_one_of = |keys: &[&str]| {
+        keys.iter().filter(|key| result.object(key).is_some()).count() == 1 && result.object("task").is_none_or(is_task)
+    };
+    let fits = match operation {
+        Operation::Send => holds_one_of(&EVENT_KEYS[..2]),
+        Operation::SendStreaming | Operation::Subscribe => holds_one_of(&EVENT_KEYS),
+        Operation::GetTask | Operation::CancelTask => is_task(result),
+        Operation::ListTasks => {
+            result.supply("tasks", || Json::Array(Vec::new()));
+            let count = result.get("tasks").and_then(Json::as_array).map_or(0, <[_]>::len);
+            result.supply("nextPageToken", || Json::raw(r#""""#));
+            ["pageSize", "totalSize"].into_iter().for_each(|key| result.supply(key, || Json::of(&count)));
+            true
+        }
+        _ => true,
+    };
+    fits.then_some(()).ok_or_else(|| Fault::invalid_request(format!("it is not a result of {}", operation.name())))
+}
+
+/// `is_final` marks the last event of a stream, for a dialect that has such a mark.
+pub fn write_result(
+    to: Dialect,
+    operation: Operation,
+    id: &Id,
+    result: Object<'_>,
+    is_final: bool,
+) -> Result<Vec<u8>, Fault> {
+    let result = match to {
+        Dialect::JsonRpc(_) if operation == Operation::DeleteWebhook => Json::NULL,
+        Dialect::JsonRpc(Version::V03) => v03::write::result(operation, result, is_final)?,
+        _ => Json::Object(result),
+    };
+    match to.binding() {
+        Binding::JsonRpc => Ok(jsonrpc::result_body(id, &result)),
+        Binding::Rest => Ok(result.to_vec()),
+        Binding::Grpc => Schema::of_result(operation).encode(&result.to_vec()),
+    }
+}

@@ -1,0 +1,135 @@
+//! A caller's request: checked once, then written in whichever dialect its agent speaks.
+
+use bytes::Bytes;
+
+use super::grpc::{self, Schema};
+use super::json::{Json, Object, Strictness};
+use super::jsonrpc::{self, Envelope, Id};
+use super::{Binding, Dialect, Fault, Operation, Subjects, Version, bridge, params, rest, v03};
+
+/// A request as it arrived. It is kept, since it may have to be written in a second dialect.
+pub enum Inbound {
+    JsonRpc(Bytes),
+    Rest(rest::Route, Bytes),
+    /// With its message already turned into JSON.
+    Grpc(Operation, Bytes),
+}
+
+/// Who is to be answered, and how. It is filled in as far as the request can be read.
+pub struct Asker {
+    pub dialect: Dialect,
+    pub operation: Option<Operation>,
+    pub id: Id,
+}
+
+/// A request in the caller's dialect.
+pub struct Request<'a> {
+    pub operation: Operation,
+    dialect: Dialect,
+    params: Object<'a>,
+    /// The bytes that it came as, while they still say all of it.
+    original: Option<&'a Bytes>,
+}
+
+/// A request ready for an agent.
+pub struct Outbound {
+    pub method: &'static str,
+    /// What follows the endpoint's path, or for gRPC the whole path.
+    pub path: String,
+    pub query: String,
+    pub body: Option<Bytes>,
+}
+
+impl Asker {
+    pub fn using(binding: Binding) -> Self {
+        let dialect = Dialect::of(binding, Version::V1).expect("every binding has a 1.0 dialect");
+        Self { dialect, operation: None, id: Id::default() }
+    }
+}
+
+impl Inbound {
+    /// Also returns the message's `tenant`, by which a gRPC caller names the agent.
+    pub fn from_grpc(operation: Operation, message: &[u8]) -> Result<(Self, String), Fault> {
+        let json = Schema::of_request(operation).decode(message)?;
+        let tenant = Json::parse(&json, Strictness::Outermost)?
+            .into_object("the message")?
+            .text("tenant")
+            .unwrap_or_default()
+            .into();
+        Ok((Self::Grpc(operation, json.into()), tenant))
+    }
+
+    pub fn read(&self, asker: &mut Asker) -> Result<Request<'_>, Fault> {
+        let (operation, params, original) = match self {
+            Self::JsonRpc(body) => {
+                let mut envelope = Envelope::parse(body)?;
+                asker.id = std::mem::take(&mut envelope.id);
+                let (operation, version) = envelope.operation()?;
+                asker.dialect = Dialect::JsonRpc(version);
+                (operation, envelope.into_params(), Some(body))
+            }
+            Self::Rest(route, body) => {
+                (route.operation(), rest::read_params(route, body), Some(body).filter(|_| route.operation().sends()))
+            }
+            Self::Grpc(operation, json) => (
+                *operation,
+                Json::parse(json, Strictness::Unambiguous).and_then(|it| it.into_object("the message")),
+                None,
+            ),
+        };
+        asker.operation = Some(operation);
+        let mut params = params?;
+        // The caller never chooses the upstream tenant.
+        let original = if params.take("tenant").is_some() { None } else { original };
+        Ok(Request { operation, dialect: asker.dialect, params, original })
+    }
+}
+
+impl Request<'_> {
+    /// A request of the proxy's own.
+    pub fn get_task(id: &str) -> Self {
+        let params = Object::from([("id", Json::string(id))]);
+        Self { operation: Operation::GetTask, dialect: Dialect::JsonRpc(Version::V1), params, original: None }
+    }
+
+    /// The same send, with its answer as a stream.
+    #[must_use]
+    pub fn streaming(self) -> Self {
+        Self { operation: Operation::SendStreaming, original: None, ..self }
+    }
+
+    /// Checks the params and returns what they refer to.
+    pub fn inspect(&self) -> Result<Subjects, Fault> {
+        params::inspect(&self.params, self.operation, self.dialect.version())
+    }
+
+    pub fn write(self, to: Dialect, tenant: Option<&str>, id: &Id) -> Result<Outbound, Fault> {
+        let Self { operation, dialect: from, mut params, original } = self;
+        if from != to && !from.is_like_model() {
+            v03::read::params(operation, &mut params)?;
+        }
+        match to {
+            Dialect::JsonRpc(Version::V03) if from != to => v03::write::params(operation, &mut params)?,
+            Dialect::Bridge => bridge::write_params(operation, &mut params)?,
+            _ => {}
+        }
+        let tenant = tenant.filter(|_| to.is_like_model());
+        let original = original.filter(|_| from == to).cloned();
+        if to == Dialect::Rest {
+            let outbound = rest::write_request(operation, params, tenant)?;
+            return Ok(Outbound { body: original.or(outbound.body), ..outbound });
+        }
+        if let Some(tenant) = tenant {
+            params.set("tenant", Json::string(tenant));
+        }
+        let (path, body) = match (to, original.filter(|_| tenant.is_none())) {
+            (_, Some(original)) => (String::new(), original),
+            (Dialect::Grpc, None) => {
+                let message = Schema::of_request(operation).encode(&Json::Object(params).to_vec())?;
+                (grpc::path_of(operation), grpc::frame(&message))
+            }
+            _ => (String::new(), jsonrpc::request_body(id, operation.method(to.version()), params).into()),
+        };
+        Ok(Outbound { method: "POST", path, query: String::new(), body: Some(body) })
+    }
+}

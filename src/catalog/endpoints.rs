@@ -1,0 +1,62 @@
+//! Chooses, from a card and the operator's pins, how an agent is called.
+
+use super::locate::{Advertised, Misplaced};
+use crate::a2a::card::{Card, Interface};
+use crate::a2a::{Binding, Dialect, Version};
+use crate::config::{Exposure, Protocol, PublicUrl, Reach};
+use crate::upstream::{Endpoint, Endpoints};
+
+/// The error says why the agent is withheld.
+pub fn endpoints(card: &Card, exposure: &Exposure, reach: &Reach, public: &PublicUrl) -> Result<Endpoints, String> {
+    let locate = |interface: &Interface, dialect: Dialect| {
+        let address = match (&exposure.endpoint, Advertised::split(&interface.url)) {
+            (Some(address), _) => address.clone(),
+            (None, advertised) if dialect == Dialect::Grpc => advertised.locate_grpc(reach),
+            (None, advertised) => advertised.locate(reach, public)?,
+        };
+        Ok::<_, Misplaced>(Endpoint { address, dialect, tenant: interface.tenant.clone() })
+    };
+    let mut problem = unspeakable(card);
+    for binding in Binding::ALL.into_iter().filter(|binding| exposure.binding.is_none_or(|pinned| pinned == *binding)) {
+        let mut located = Vec::new();
+        for (interface, dialect) in offers(card, exposure, binding) {
+            match locate(interface, dialect) {
+                Ok(endpoint) => located.push(endpoint),
+                Err(why) => problem = format!("its endpoint is refused: {why}; set `endpoint` if it is right"),
+            }
+        }
+        let mut located = located.into_iter();
+        if let Some(best) = located.next() {
+            return Ok(Endpoints::new(best, located.next(), exposure.protocol.is_some()));
+        }
+    }
+    Err(problem)
+}
+
+/// The card's first interface on `binding` for each dialect. A pin overrules the card.
+fn offers<'a>(card: &'a Card, exposure: &Exposure, binding: Binding) -> Vec<(&'a Interface, Dialect)> {
+    let on_binding = || card.interfaces.iter().filter(move |it| it.has_binding(binding.label()));
+    let stated = |version| on_binding().find(|it| it.version() == Some(version));
+    let relabelled = || card.interfaces.first().filter(|_| exposure.binding.is_some() && on_binding().next().is_none());
+    let pinned = |version, dialect| stated(version).or(on_binding().next()).or_else(relabelled).zip(dialect);
+    match exposure.protocol {
+        Some(Protocol::Standard(version)) => pinned(version, Dialect::of(binding, version)).into_iter().collect(),
+        Some(Protocol::CopilotBridge) => {
+            pinned(Version::V03, Some(Dialect::Bridge).filter(|it| it.binding() == binding)).into_iter().collect()
+        }
+        None => {
+            let offers =
+                Version::ALL.into_iter().filter_map(|version| stated(version).zip(Dialect::of(binding, version)));
+            offers.chain(relabelled().zip(Dialect::of(binding, Version::V1))).collect()
+        }
+    }
+}
+
+fn unspeakable(card: &Card) -> String {
+    let named = card.interfaces.iter().filter(|it| !it.binding.is_empty()).take(4);
+    let offers: Vec<_> = named.map(|it| format!("A2A {:.16} over {:.64}", it.version_label, it.binding)).collect();
+    format!(
+        "it offers only {}, which the proxy cannot speak; set `protocol` or `binding` if its card is wrong",
+        offers.join(", ")
+    )
+}

@@ -1,0 +1,129 @@
+//! An agent's stream on its way to the caller.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use bytes::Bytes;
+use pingora_timeout::timeout;
+
+use super::crossing::{Crossing, agent_error, malformed};
+use super::{Piece, Refusal};
+use crate::a2a::json::Object;
+use crate::a2a::{Asker, Course, Fold, sse};
+use crate::access::Overflow;
+use crate::upstream::{Failure, Frame, Frames};
+
+pub struct Relay {
+    /// `None` once the stream has ended.
+    frames: Option<Box<Frames>>,
+    crossing: Crossing,
+    course: Course,
+    idle_timeout: Duration,
+    /// Read, or made, before the stream was opened to the caller.
+    pub(super) ahead: VecDeque<Piece>,
+    /// The caller has been given the task, so the agent's own opening would be a second one.
+    pub(super) skips_opening_task: bool,
+}
+
+impl Relay {
+    pub(super) fn new(frames: Box<Frames>, crossing: Crossing, idle_timeout: Duration) -> Self {
+        let course = Course::new(crossing.from, crossing.operation);
+        Self { frames: Some(frames), crossing, course, idle_timeout, ahead: VecDeque::new(), skips_opening_task: false }
+    }
+
+    /// May be cancelled without losing anything.
+    pub async fn next(&mut self, asker: &Asker) -> Result<Option<Piece>, Refusal> {
+        if let Some(piece) = self.ahead.pop_front() {
+            return Ok(Some(piece));
+        }
+        while let Some(frame) = self.next_frame().await? {
+            let piece = if self.crossing.from == asker.dialect {
+                Some(self.pass(frame)?)
+            } else {
+                self.translate(frame, asker)?
+            };
+            if piece.is_some() {
+                return Ok(piece);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Reads until the task ends or asks, and gives it as the result of a blocking send.
+    pub(super) async fn fold(mut self, asker: &Asker, max_bytes: usize) -> Result<Option<Piece>, Refusal> {
+        let (mut fold, mut bytes) = (Fold::default(), 0);
+        while !fold.is_settled() {
+            let Some(frame) = self.next_frame().await? else {
+                return if bytes == 0 { Ok(None) } else { Err(Failure::CutOff.into()) };
+            };
+            let data = match data_of(frame)? {
+                Ok(data) if data.is_empty() => continue,
+                Ok(data) => data,
+                Err(error) => return Ok(Some(error)),
+            };
+            bytes += data.len();
+            if bytes > max_bytes {
+                return Err(Failure::Overflow(Overflow::TooLarge(max_bytes)).into());
+            }
+            let add =
+                |mut event: Object<'_>| self.course.follow(&mut event).and_then(|_| fold.add(event)).map_err(malformed);
+            if let Err(error) = self.crossing.read(&data, add)? {
+                return Ok(Some(error));
+            }
+        }
+        self.crossing.write(fold.finish(), asker, false).map(Some)
+    }
+
+    /// Writes an event of the agent's or the proxy's own.
+    pub(super) fn write(&mut self, mut event: Object<'_>, asker: &Asker) -> Result<Piece, Refusal> {
+        let turn = self.course.follow(&mut event).map_err(malformed)?;
+        if turn.ends_stream {
+            self.frames = None;
+        }
+        self.crossing.write(event, asker, turn.is_final)
+    }
+
+    async fn next_frame(&mut self) -> Result<Option<Frame>, Failure> {
+        let Some(frames) = &mut self.frames else { return Ok(None) };
+        timeout(self.idle_timeout, frames.next()).await.unwrap_or(Err(Failure::TimedOut(self.idle_timeout)))
+    }
+
+    fn pass(&self, frame: Frame) -> Result<Piece, Refusal> {
+        let event = if let Frame::Event(event) = &frame { Some(event.clone()) } else { None };
+        match (data_of(frame)?, event) {
+            (Ok(data), Some(comment)) if data.is_empty() => Ok(Piece::Event(comment)),
+            (Ok(data), event) => Ok(match (self.crossing.pass(data)?, event) {
+                (Piece::Result(_), Some(event)) => Piece::Event(event),
+                (piece, _) => piece,
+            }),
+            (Err(error), _) => Ok(error),
+        }
+    }
+
+    /// `None` for a frame that the caller has no use for.
+    fn translate(&mut self, frame: Frame, asker: &Asker) -> Result<Option<Piece>, Refusal> {
+        let is_event = matches!(frame, Frame::Event(_));
+        let data = match data_of(frame)? {
+            Ok(data) if data.is_empty() && is_event => return Ok(None),
+            Ok(data) => data,
+            Err(error) => return Ok(Some(error)),
+        };
+        let translated = self.crossing.read(&data, |event| {
+            let repeats = std::mem::take(&mut self.skips_opening_task) && event.has("task");
+            (!repeats).then(|| self.write(event, asker)).transpose()
+        });
+        Ok(translated?.unwrap_or_else(Some))
+    }
+}
+
+/// What a frame carries, which is nothing for a comment, or else its error.
+pub(super) fn data_of(frame: Frame) -> Result<Result<Bytes, Piece>, Refusal> {
+    Ok(match frame {
+        Frame::Message(message) => Ok(message),
+        Frame::Event(event) => Ok(match sse::data(&event) {
+            std::borrow::Cow::Borrowed(data) => event.slice_ref(data),
+            std::borrow::Cow::Owned(data) => data.into(),
+        }),
+        Frame::Status(error) => Err(agent_error(error, None)?),
+    })
+}

@@ -1,0 +1,190 @@
+//! The requests that one call takes. Usually there is one; only one can ever make the agent act.
+
+use std::time::Duration;
+
+use http::{HeaderValue, StatusCode};
+use pingora_timeout::timeout;
+
+use super::crossing::{Crossing, malformed};
+use super::parse::Plan;
+use super::relay::data_of;
+use super::{Permit, Piece, Refusal, Relay};
+use crate::a2a::card::Card;
+use crate::a2a::json::{Json, Object, Strictness};
+use crate::a2a::{Asker, Code, Dialect, Fault, Operation, Request, State};
+use crate::upstream::{Body, Failure, Sender};
+
+/// How long a stream's headers wait for its first event, so that an error can be given as one.
+const FIRST_EVENT_PATIENCE: Duration = Duration::from_millis(250);
+const MAX_EXTENDED_CARD_BYTES: usize = 1 << 20;
+
+pub struct Reply {
+    /// The agent's, which holds only for what passes as it was written.
+    pub status: StatusCode,
+    /// The extensions that the agent says it used.
+    pub extensions: Option<HeaderValue>,
+    pub retry_after: Option<Duration>,
+    pub content: Content,
+}
+
+pub enum Content {
+    Whole(Piece),
+    Stream(Box<Relay>),
+}
+
+pub(super) struct Trip<'a> {
+    pub permit: &'a Permit,
+    pub asker: &'a Asker,
+    pub sender: Sender<'a>,
+}
+
+impl Trip<'_> {
+    /// The rare steps are boxed, so that their state is not part of every call.
+    pub async fn run(&self) -> Result<Reply, Refusal> {
+        let Permit { call, plan, .. } = self.permit;
+        if plan.endpoint.dialect == Dialect::Bridge
+            && let Some(task_id) = call.subjects.task_id.as_deref().filter(|_| call.operation.sends())
+            && let Some(error) = Box::pin(self.require_waiting_task(task_id)).await?
+        {
+            return Ok(Reply {
+                status: StatusCode::OK,
+                extensions: None,
+                retry_after: None,
+                content: Content::Whole(error),
+            });
+        }
+        let reply = self.attempt(plan).await?;
+        if call.operation.sends() && wrong_version(&reply).is_some() {
+            return Box::pin(self.try_other_version(reply)).await;
+        }
+        Ok(reply)
+    }
+
+    async fn attempt(&self, plan: &Plan) -> Result<Reply, Refusal> {
+        let answer = self.sender.send(&plan.endpoint, plan.operation, &plan.outbound).await;
+        let answer = answer.inspect_err(|failure| self.sender.link.note_failure(failure))?;
+        let (status, retry_after) = (answer.status, answer.retry_after);
+        let crossing = self.crossing(plan);
+        let content = match answer.body {
+            Body::Stream(frames) => {
+                Box::pin(self.open(Box::new(Relay::new(frames, crossing, self.permit.bounds.stream_idle_timeout))))
+                    .await?
+            }
+            Body::Whole(frame) => match data_of(frame)?.map_or_else(Ok, |bytes| self.whole(bytes, crossing)) {
+                error @ Ok(Piece::Error(..)) => Content::Whole(error?),
+                _ if !status.is_success() => return Err(Failure::Status { status, retry_after }.into()),
+                result => Content::Whole(result?),
+            },
+        };
+        Ok(Reply { status, extensions: answer.extensions, retry_after, content })
+    }
+
+    fn whole(&self, bytes: bytes::Bytes, crossing: Crossing) -> Result<Piece, Refusal> {
+        let translated = match crossing.operation {
+            Operation::GetExtendedCard => crossing.read(&bytes, |card| self.extended_card(card, crossing)),
+            _ if crossing.from == self.asker.dialect => return crossing.pass(bytes),
+            _ => crossing.read(&bytes, |result| crossing.write(result, self.asker, true)),
+        };
+        translated?.or_else(Ok)
+    }
+
+    /// Clients replace their card with this one, so it must not send them past the proxy.
+    fn extended_card(&self, card: Object<'_>, crossing: Crossing) -> Result<Piece, Refusal> {
+        let text = Some(Json::Object(card).to_vec()).filter(|text| text.len() <= MAX_EXTENDED_CARD_BYTES);
+        let card = text.and_then(|text| Card::read(&serde_json::from_slice(&text).ok()?).ok());
+        let card = card.ok_or(Failure::Garbled("not a card of at most 1 MiB"))?;
+        let served = self.permit.lease.agent.present_extended(&card, &self.permit.config).to_string();
+        let served = Json::parse(served.as_bytes(), Strictness::Outermost).and_then(|it| it.into_object("card"));
+        crossing.write(served.map_err(malformed)?, self.asker, false)
+    }
+
+    /// Reads as far into a stream as it takes to know how to answer.
+    async fn open(&self, mut relay: Box<Relay>) -> Result<Content, Refusal> {
+        let Permit { call, plan, bounds, .. } = self.permit;
+        let is_bridge = plan.endpoint.dialect == Dialect::Bridge;
+        // copilot-bridge reports bad params, or an unknown task, by a stream with nothing in it.
+        let empty = || match call.operation {
+            Operation::Subscribe => Fault::new(Code::TASK_NOT_FOUND, "the agent has no stream for this task"),
+            _ => Fault::invalid_params("the agent closed the stream without starting a task"),
+        };
+        if !call.operation.streams() {
+            return Ok(Content::Whole(relay.fold(self.asker, bounds.max_response_bytes).await?.ok_or_else(empty)?));
+        }
+        // In 1.0 a subscription opens with the task. A 0.3 agent sends only what happens next.
+        if let (Operation::Subscribe, Some(task_id)) = (call.operation, &call.subjects.task_id)
+            && self.asker.dialect.is_like_model()
+            && !plan.endpoint.dialect.is_like_model()
+        {
+            let task = match self.get_task(task_id).await? {
+                Ok(task) => task,
+                Err(error) => return Ok(Content::Whole(error)),
+            };
+            if !State::of(&task).is_some_and(State::is_terminal) {
+                let opening = relay.write(Object::from([("task", Json::Object(task))]), self.asker)?;
+                relay.ahead.push_back(opening);
+                relay.skips_opening_task = true;
+                return Ok(Content::Stream(relay));
+            }
+        }
+        match timeout(FIRST_EVENT_PATIENCE, relay.next(self.asker)).await.ok().transpose()? {
+            Some(Some(error @ Piece::Error(..))) => return Ok(Content::Whole(error)),
+            Some(Some(piece)) => relay.ahead.push_back(piece),
+            Some(None) if is_bridge => return Err(empty().into()),
+            Some(None) | None => {}
+        }
+        Ok(Content::Stream(relay))
+    }
+
+    /// Cards misstate their version. The first answer proved that the send did not run.
+    async fn try_other_version(&self, first: Reply) -> Result<Reply, Refusal> {
+        let Permit { call, plan, lease, .. } = self.permit;
+        let other = lease.agent.served.as_ref().and_then(|served| served.endpoints.instead_of(&plan.endpoint));
+        let Some(endpoint) = other.cloned() else { return Ok(first) };
+        let request = call.inbound.read(&mut Asker::using(self.asker.dialect.binding()))?;
+        let outbound = request.write(endpoint.dialect, endpoint.tenant.as_deref(), &self.asker.id)?;
+        let version = endpoint.dialect.version();
+        let second = self.attempt(&Plan { endpoint, operation: plan.operation, outbound }).await?;
+        if wrong_version(&second).is_none() {
+            self.sender.link.learn_version(&lease.agent.name, version);
+        } else if wrong_version(&first) == Some(Code::METHOD_NOT_FOUND) {
+            // The agent lacks the operation in either version.
+            return Ok(first);
+        }
+        Ok(second)
+    }
+
+    /// Given a task that is not waiting, copilot-bridge resumes it with every permission granted.
+    async fn require_waiting_task(&self, task_id: &str) -> Result<Option<Piece>, Refusal> {
+        match self.get_task(task_id).await? {
+            Ok(task) if State::of(&task).is_some_and(State::is_interrupted) => Ok(None),
+            Ok(_) => {
+                Err(Fault::inexpressible("the task is not waiting for input; send without its id, in the same context")
+                    .into())
+            }
+            Err(error) => Ok(Some(error)),
+        }
+    }
+
+    async fn get_task(&self, task_id: &str) -> Result<Result<Object<'static>, Piece>, Refusal> {
+        let endpoint = &self.permit.plan.endpoint;
+        let outbound = Request::get_task(task_id).write(endpoint.dialect, None, &self.asker.id)?;
+        let Body::Whole(frame) = self.sender.send(endpoint, Operation::GetTask, &outbound).await?.body else {
+            return Err(Failure::Garbled("a stream that was not asked for").into());
+        };
+        let crossing = Crossing { from: endpoint.dialect, operation: Operation::GetTask, drops_history: false };
+        data_of(frame)?.map_or_else(|error| Ok(Err(error)), |bytes| crossing.read(&bytes, |task| Ok(task.into_owned())))
+    }
+
+    fn crossing(&self, plan: &Plan) -> Crossing {
+        let from = plan.endpoint.dialect;
+        let drops_history = self.permit.call.subjects.wants_no_history && !from.is_like_model();
+        Crossing { from, operation: plan.operation, drops_history }
+    }
+}
+
+fn wrong_version(reply: &Reply) -> Option<Code> {
+    match &reply.content {
+        Content::Whole(Piece::Error(error, _)) => Some(error.code).filter(|code| code.is_wrong_version()),
+        _ => None,
+    }
+}

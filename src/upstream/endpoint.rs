@@ -1,0 +1,51 @@
+//! Where an agent takes calls, and in which dialect.
+
+use std::sync::Arc;
+
+use crate::a2a::{Dialect, Version};
+use crate::config::Address;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Endpoint {
+    pub address: Address,
+    pub dialect: Dialect,
+    pub tenant: Option<String>,
+}
+
+/// An agent's endpoints on one binding. Only JSON-RPC can have two, one for each version.
+pub struct Endpoints {
+    /// Those that the card states, best first, then any that is only worth a try.
+    all: Vec<Arc<Endpoint>>,
+    stated: usize,
+}
+
+impl Endpoints {
+    /// Cards misstate their version, so unless it is `pinned` the other one is kept in reserve.
+    pub fn new(best: Endpoint, second: Option<Endpoint>, pinned: bool) -> Self {
+        let stated = 1 + usize::from(second.is_some());
+        let reserve = match best.dialect {
+            Dialect::JsonRpc(version) if !pinned => {
+                Some(Endpoint { dialect: Dialect::JsonRpc(version.other()), ..best.clone() })
+            }
+            _ => None,
+        };
+        Self { all: [best].into_iter().chain(second.or(reserve)).map(Arc::new).collect(), stated }
+    }
+
+    /// What the agent has been found to speak, else the caller's dialect, which needs no translation.
+    pub fn choose(&self, caller: Dialect, learned: Option<Version>) -> &Arc<Endpoint> {
+        let learned = learned.and_then(|version| self.all.iter().find(|it| it.dialect == Dialect::JsonRpc(version)));
+        learned.or_else(|| self.all[..self.stated].iter().find(|it| it.dialect == caller)).unwrap_or(&self.all[0])
+    }
+
+    /// The other version, if it is at the origin that the guard has just admitted.
+    pub fn instead_of(&self, tried: &Endpoint) -> Option<&Arc<Endpoint>> {
+        self.all.iter().find(|it| it.dialect != tried.dialect && it.address.origin() == tried.address.origin())
+    }
+
+    /// Those that calls may go to now.
+    pub fn in_use(&self, learned: Option<Version>) -> impl Iterator<Item = &Endpoint> {
+        let chosen = learned.map(|_| std::slice::from_ref(self.choose(self.all[0].dialect, learned)));
+        chosen.unwrap_or(&self.all[..self.stated]).iter().map(AsRef::as_ref)
+    }
+}
