@@ -5,7 +5,8 @@ import asyncio
 import inspect
 import json
 import traceback
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,32 +27,39 @@ class Target:
     token: str | None
 
 
+def http_status(error: Exception) -> int | None:
+    cause = error.__cause__
+    return cause.response.status_code if isinstance(cause, httpx.HTTPStatusError) else None
+
+
 def serve(
-    connect: Callable[[httpx.AsyncClient, Target], Awaitable[object]],
+    connect: Callable[[httpx.AsyncClient, Target], AbstractAsyncContextManager[object]],
     error_code: Callable[[Exception], int | None],
+    error_status: Callable[[Exception], int | None] = http_status,
 ) -> None:
     """`connect` gives an object with one method per operation; a stream is an async generator."""
+    # Shared, because loading the root certificates takes longer than most calls.
+    tls = httpx.create_ssl_context(trust_env=False)
 
     async def lines(operation: str, target: Target, arguments: Json) -> AsyncIterator[Json]:
         try:
             # The deadline covers the whole call, since heartbeats would defeat a read timeout.
             async with (
                 asyncio.timeout(20),
-                httpx.AsyncClient(timeout=None, trust_env=False) as http,
+                httpx.AsyncClient(timeout=None, trust_env=False, verify=tls) as http,
+                connect(http, target) as driver,
             ):
-                outcome = getattr(await connect(http, target), operation)(**arguments)
+                outcome = getattr(driver, operation)(**arguments)
                 if inspect.isasyncgen(outcome):
                     async for value in outcome:
                         yield {"value": value}
                 else:
                     yield {"value": await outcome}
         except Exception as error:
-            cause = error.__cause__
-            refused = isinstance(cause, httpx.HTTPStatusError)
             yield {
                 "error": {
                     "code": error_code(error),
-                    "status": cause.response.status_code if refused else None,
+                    "status": error_status(error),
                     "detail": traceback.format_exc(),
                 }
             }

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Self
 
@@ -55,8 +56,9 @@ class Driver:
     agent_card: AgentCard
 
     @classmethod
-    async def connect(cls, http: httpx.AsyncClient, target: Target) -> Self:
-        return cls(http, target, await A2ACardResolver(http, target.url).get_agent_card())
+    @asynccontextmanager
+    async def connect(cls, http: httpx.AsyncClient, target: Target) -> AsyncIterator[Self]:
+        yield cls(http, target, await A2ACardResolver(http, target.url).get_agent_card())
 
     async def card(self) -> Json:
         return card_json(self.agent_card)

@@ -2,9 +2,11 @@
 
 import uuid
 from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import Self
 
+import grpc
 import httpx
 from a2a.client import (
     A2ACardResolver,
@@ -41,7 +43,7 @@ from a2a.types import (
 from a2a.utils.errors import JSON_RPC_ERROR_CODE_MAP
 from google.protobuf.json_format import MessageToDict
 
-from driver_base import Json, Target, serve
+from driver_base import Json, Target, http_status, serve
 
 
 @dataclass
@@ -59,10 +61,14 @@ class Driver:
     http: httpx.AsyncClient
     target: Target
     agent_card: AgentCard
+    channels: AsyncExitStack
 
     @classmethod
-    async def connect(cls, http: httpx.AsyncClient, target: Target) -> Self:
-        return cls(http, target, await A2ACardResolver(http, target.url).get_agent_card())
+    @asynccontextmanager
+    async def connect(cls, http: httpx.AsyncClient, target: Target) -> AsyncIterator[Self]:
+        card = await A2ACardResolver(http, target.url).get_agent_card()
+        async with AsyncExitStack() as channels:
+            yield cls(http, target, card, channels)
 
     async def card(self) -> Json:
         return card_json(self.agent_card)
@@ -117,12 +123,19 @@ class Driver:
     def client(self, *, streaming: bool = False) -> Client:
         config = ClientConfig(
             httpx_client=self.http,
+            grpc_channel_factory=self.channel,
             streaming=streaming,
             supported_protocol_bindings=[self.target.binding],
         )
         # The SDK sends the token only if the card asks for it in a form that it understands.
         auth = AuthInterceptor(Credentials(self.target.token))
         return ClientFactory(config).create(self.agent_card, interceptors=[auth])
+
+    def channel(self, address: str) -> grpc.aio.Channel:
+        # As with httpx, a proxy named in the environment must not get loopback traffic.
+        channel = grpc.aio.insecure_channel(address, options=[("grpc.enable_http_proxy", 0)])
+        self.channels.push_async_callback(channel.close)
+        return channel
 
 
 def send_request(message: Json, wait: bool, webhook: Json | None) -> SendMessageRequest:
@@ -201,5 +214,12 @@ def error_code(error: Exception) -> int | None:
     return JSON_RPC_ERROR_CODE_MAP.get(type(error))
 
 
+def error_status(error: Exception) -> int | None:
+    cause = error.__cause__
+    if isinstance(cause, grpc.aio.AioRpcError):
+        return 401 if cause.code() == grpc.StatusCode.UNAUTHENTICATED else None
+    return http_status(error)
+
+
 if __name__ == "__main__":
-    serve(Driver.connect, error_code)
+    serve(Driver.connect, error_code, error_status)
