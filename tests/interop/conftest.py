@@ -8,7 +8,7 @@ import pytest
 
 from harness import PATIENCE_SECS, matrix, routes
 from harness.client import Client
-from harness.matrix import AgentSpec, ClientSpec
+from harness.matrix import AgentSpec, ClientSpec, Command
 from harness.routes import Route
 from harness.servers import free_port, running
 
@@ -17,9 +17,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "route" not in metafunc.fixturenames:
         return
     marks = {mark.name: mark.args for mark in metafunc.definition.iter_markers()}
-    cases = matrix.combinations(
-        marks.get("routes", matrix.ROUTES), marks.get("needs", ()), every_pair="every_pair" in marks
-    )
+    cases = matrix.combinations(marks.get("routes", matrix.ROUTES), marks.get("needs", ()))
     metafunc.parametrize(
         ("route", "sdk", "agent"),
         [pytest.param(r, sdk, agent, id=f"{r}-{sdk.name}-{agent.name}") for r, sdk, agent in cases],
@@ -46,23 +44,21 @@ def chained(proxied: Route, tmp_path_factory: pytest.TempPathFactory) -> Iterato
 
 
 @pytest.fixture(scope="session")
-def drivers() -> Iterator[dict[ClientSpec, httpx.Client]]:
+def drivers() -> Iterator[dict[Command, httpx.Client]]:
     with ExitStack() as stack:
         started = {}
-        for sdk in matrix.CLIENTS:
+        for driver in {sdk.driver for sdk in matrix.CLIENTS}:
             port = free_port()
             url = f"http://127.0.0.1:{port}"
-            stack.enter_context(running([*sdk.driver, "--port", str(port)], f"{url}/ready"))
-            started[sdk] = stack.enter_context(
-                # No keep-alive: a driver may close an idle connection just as it is reused.
-                httpx.Client(
-                    base_url=url,
-                    headers={"Connection": "close"},
-                    timeout=PATIENCE_SECS,
-                    trust_env=False,
-                )
-            )
+            stack.enter_context(running([*driver, "--port", str(port)], f"{url}/ready"))
+            started[driver] = stack.enter_context(_http_client(url))
         yield started
+
+
+@pytest.fixture(scope="session")
+def http() -> Iterator[httpx.Client]:
+    with _http_client() as client:
+        yield client
 
 
 @pytest.fixture
@@ -72,17 +68,23 @@ def route(request: pytest.FixtureRequest) -> Route:
 
 @pytest.fixture
 def client(
-    drivers: dict[ClientSpec, httpx.Client], route: Route, sdk: ClientSpec, agent: AgentSpec
+    drivers: dict[Command, httpx.Client], route: Route, sdk: ClientSpec, agent: AgentSpec
 ) -> Client:
-    return Client(drivers[sdk], route.urls[agent.name], sdk.binding, route.token)
+    return Client(drivers[sdk.driver], route.urls[agent.name], sdk.binding, route.token)
 
 
 @pytest.fixture
-def release(direct: Route, agent: AgentSpec) -> Callable[[str], None]:
+def release(http: httpx.Client, direct: Route, agent: AgentSpec) -> Callable[[str], None]:
     """Lets a `hold` or `tick` task finish."""
 
     def post(task_id: str) -> None:
-        url = f"{direct.urls[agent.name]}/release/{task_id}"
-        httpx.post(url, timeout=PATIENCE_SECS, trust_env=False).raise_for_status()
+        http.post(f"{direct.urls[agent.name]}/release/{task_id}").raise_for_status()
 
     return post
+
+
+def _http_client(base_url: str = "") -> httpx.Client:
+    # No keep-alive: a server may close an idle connection just as it is reused.
+    return httpx.Client(
+        base_url=base_url, headers={"Connection": "close"}, timeout=PATIENCE_SECS, trust_env=False
+    )

@@ -10,6 +10,7 @@ from harness.client import Client, Event, SdkError
 from harness.matrix import AgentSpec, ClientSpec
 
 TASK_NOT_FOUND = -32001
+TASK_NOT_CANCELABLE = -32002
 # The text, append flag and last-chunk flag of a `hold` or `tick` task's artifact updates.
 CHUNKS = [(["chunk 0"], False, False), (["chunk 1"], True, False), (["chunk 2"], True, True)]
 
@@ -18,16 +19,20 @@ def chunks(events: list[Event]) -> list[tuple[list[str], bool, bool]]:
     return [(e.texts, e.append, e.last_chunk) for e in events if e.kind == "artifact"]
 
 
-def through_first_chunk(stream: Iterator[Event]) -> Iterator[Event]:
+def through_first(kind: str, stream: Iterator[Event]) -> Iterator[Event]:
     for event in stream:
         yield event
-        if event.kind == "artifact":
+        if event.kind == kind:
             return
 
 
 def assert_completes(events: list[Event], sdk: ClientSpec) -> None:
     assert chunks(events) == CHUNKS
-    assert (events[-1].kind, events[-1].state) == ("status", "completed")
+    assert_ends_in("completed", events, sdk)
+
+
+def assert_ends_in(state: str, events: list[Event], sdk: ClientSpec) -> None:
+    assert (events[-1].kind, events[-1].state) == ("status", state)
     if sdk.version == "0.3":
         assert events[-1].final
 
@@ -48,10 +53,15 @@ def test_send_needs_the_token(client: Client, token: str | None) -> None:
 def test_stream(client: Client, sdk: ClientSpec, release: Callable[[str], None]) -> None:
     stream = client.stream("hold")
     # The agent sends no more until it is released, so a buffered stream stalls here.
-    events = list(through_first_chunk(stream))
+    events = list(through_first("artifact", stream))
     assert events[0].kind == "task"
     release(events[0].task_id)
     assert_completes([*events, *stream], sdk)
+
+
+@pytest.mark.needs("final_on_interrupt")
+def test_stream_ends_when_input_is_needed(client: Client, sdk: ClientSpec) -> None:
+    assert_ends_in("input-required", list(client.stream("ask")), sdk)
 
 
 def test_multi_turn(client: Client, agent: AgentSpec) -> None:
@@ -66,6 +76,7 @@ def test_get(client: Client) -> None:
     assert client.get(sent.task_id) == sent
 
 
+@pytest.mark.needs("error_codes")
 def test_get_unknown_task(client: Client) -> None:
     with pytest.raises(SdkError) as raised:
         client.get(str(uuid.uuid4()))
@@ -88,13 +99,36 @@ def test_cancel(client: Client) -> None:
     assert (canceled.task_id, canceled.state) == (task.task_id, "canceled")
 
 
+@pytest.mark.needs("error_codes")
+def test_cancel_finished_task(client: Client) -> None:
+    task = client.send("hello")
+    with pytest.raises(SdkError) as raised:
+        client.cancel(task.task_id)
+    assert raised.value.code == TASK_NOT_CANCELABLE, str(raised.value)
+
+
 def test_resubscribe(client: Client, sdk: ClientSpec, release: Callable[[str], None]) -> None:
     # A 0.3 agent opens with no event, so only a tick shows that the subscription is in place.
     task = client.send("tick", wait=False)
     stream = client.subscribe(task.task_id)
-    first = next(stream)
-    assert first.task_id == task.task_id
-    if sdk.version == "1.0":
-        assert first.kind == "task"
+    opening = list(through_first("status", stream))
+    assert {event.task_id for event in opening} == {task.task_id}
     release(task.task_id)
     assert_completes(list(stream), sdk)
+
+
+@pytest.mark.needs("task_first")
+def test_resubscribe_opens_with_the_task(client: Client, release: Callable[[str], None]) -> None:
+    task = client.send("tick", wait=False)
+    stream = client.subscribe(task.task_id)
+    opening = list(through_first("status", stream))
+    release(task.task_id)
+    assert (opening[0].kind, opening[0].task_id) == ("task", task.task_id)
+    assert list(stream)[-1].state == "completed"
+
+
+@pytest.mark.needs("error_codes")
+def test_resubscribe_to_unknown_task(client: Client) -> None:
+    with pytest.raises(SdkError) as raised:
+        list(client.subscribe(str(uuid.uuid4())))
+    assert raised.value.code == TASK_NOT_FOUND, str(raised.value)

@@ -13,6 +13,7 @@ from harness.servers import free_port, running
 PROXY_CONFIG = """
 [server]
 listen = "127.0.0.1:{port}"
+grpc_listen = "{grpc_address}"
 
 [webhooks]
 allowed_private_hosts = ["127.0.0.1"]
@@ -29,6 +30,11 @@ base_url = "{url}"
 token = "{token}"
 published = true
 exposed_skills = ["echo", "extra"]
+"""
+
+# The proxy never takes an origin from a card alone.
+GRPC_ORIGIN_CONFIG = """\
+extra_origins = ["http://{address}"]
 """
 
 PEER_CONFIG = """
@@ -49,6 +55,8 @@ class Route:
     urls: dict[str, str]
     # Every hop has its own, so a call works only if each proxy swaps it.
     token: str
+    # The host:port at which each agent that has one takes gRPC, by name.
+    grpc_addresses: dict[str, str]
     # The host:port of everything behind, which a caller must never see.
     private_addresses: tuple[str, ...] = ()
 
@@ -56,25 +64,30 @@ class Route:
 @contextmanager
 def direct() -> Iterator[Route]:
     token = "token-for-the-agents"
-    urls = {}
+    urls, grpc_addresses = {}, {}
     with ExitStack() as stack:
         for agent in AGENTS:
             port = free_port()
             url = urls[agent.name] = f"http://127.0.0.1:{port}"
             command = [*agent.command, "--port", str(port), "--name", agent.name, "--token", token]
+            if "GRPC" in agent.bindings:
+                grpc_addresses[agent.name] = f"127.0.0.1:{free_port()}"
+                command += ["--grpc-address", grpc_addresses[agent.name]]
             stack.enter_context(running(command, f"{url}/.well-known/agent-card.json"))
-        yield Route(urls, token)
+        yield Route(urls, token, grpc_addresses)
 
 
 @contextmanager
 def proxied(agents: Route, scratch: Path) -> Iterator[Route]:
-    sources = "".join(
-        AGENT_CONFIG.format(name=name, url=url, token=agents.token)
-        for name, url in agents.urls.items()
-    )
+    sources = ""
+    for name, url in agents.urls.items():
+        sources += AGENT_CONFIG.format(name=name, url=url, token=agents.token)
+        if name in agents.grpc_addresses:
+            sources += GRPC_ORIGIN_CONFIG.format(address=agents.grpc_addresses[name])
     token = "token-for-the-proxy"
-    with _legation(sources, token, scratch) as base:
-        yield Route({name: f"{base}/a2a/{name}" for name in agents.urls}, token, _addresses(agents))
+    with _legation(sources, token, scratch) as (base, grpc_address):
+        urls = {name: f"{base}/a2a/{name}" for name in agents.urls}
+        yield Route(urls, token, dict.fromkeys(urls, grpc_address), _addresses(agents))
 
 
 @contextmanager
@@ -82,23 +95,27 @@ def chained(inner: Route, scratch: Path) -> Iterator[Route]:
     [inner_base] = {url.partition("/a2a/")[0] for url in inner.urls.values()}
     sources = PEER_CONFIG.format(url=inner_base, token=inner.token)
     token = "token-for-the-outer-proxy"
-    with _legation(sources, token, scratch) as base:
+    with _legation(sources, token, scratch) as (base, grpc_address):
         urls = {name: f"{base}/a2a/inner.{name}" for name in inner.urls}
-        yield Route(urls, token, _addresses(inner))
+        yield Route(urls, token, dict.fromkeys(urls, grpc_address), _addresses(inner))
 
 
 @contextmanager
-def _legation(sources: str, token: str, scratch: Path) -> Iterator[str]:
+def _legation(sources: str, token: str, scratch: Path) -> Iterator[tuple[str, str]]:
+    """Runs the proxy, and gives its base URL and gRPC address."""
     binary = Path(os.environ.get("LEGATION_BIN") or TARGET / "debug/legation").resolve()
     if not binary.is_file():
         raise FileNotFoundError(f"{binary} is missing: run `cargo build`, or set LEGATION_BIN")
-    port = free_port()
+    port, grpc_address = free_port(), f"127.0.0.1:{free_port()}"
     config = scratch / "legation.toml"
-    config.write_text(PROXY_CONFIG.format(port=port, token=token) + sources)
+    config.write_text(
+        PROXY_CONFIG.format(port=port, grpc_address=grpc_address, token=token) + sources
+    )
     base = f"http://127.0.0.1:{port}"
     with running([str(binary), "run", "-c", str(config)], f"{base}/readyz"):
-        yield base
+        yield base, grpc_address
 
 
 def _addresses(route: Route) -> tuple[str, ...]:
-    return (*route.private_addresses, *{url.split("/")[2] for url in route.urls.values()})
+    hosts = {url.split("/")[2] for url in route.urls.values()}
+    return (*route.private_addresses, *hosts, *set(route.grpc_addresses.values()))

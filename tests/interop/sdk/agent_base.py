@@ -69,7 +69,7 @@ def may_deliver(webhook_url: str) -> bool:
     return urlsplit(webhook_url).hostname == "127.0.0.1"
 
 
-def serve(sdk_app: ASGIApp, args: argparse.Namespace) -> None:
+async def serve(sdk_app: ASGIApp, args: argparse.Namespace) -> None:
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["path"]
         authorized = Request(scope).headers.get("authorization") == f"Bearer {args.token}"
@@ -81,7 +81,7 @@ def serve(sdk_app: ASGIApp, args: argparse.Namespace) -> None:
             handler = Response(status_code=401, headers={"WWW-Authenticate": "Bearer"})
         await handler(scope, receive, send)
 
-    uvicorn.run(
+    config = uvicorn.Config(
         app,
         host="127.0.0.1",
         port=args.port,
@@ -89,3 +89,4 @@ def serve(sdk_app: ASGIApp, args: argparse.Namespace) -> None:
         log_level="warning",
         timeout_graceful_shutdown=1,
     )
+    await uvicorn.Server(config).serve()

@@ -1,6 +1,7 @@
 """The echo agent on the official Python SDK 0.3."""
 
 import argparse
+import asyncio
 
 import httpx
 from a2a.server.agent_execution import AgentExecutor, RequestContext
@@ -107,7 +108,7 @@ def main() -> None:
     app = A2AStarletteApplication(card, handler, extended_agent_card=extended).build(rpc_url="/rpc")
     rest = A2ARESTFastAPIApplication(card, handler, extended_agent_card=extended).build()
     app.mount("/rest", rest)
-    agent_base.serve(app, args)
+    asyncio.run(agent_base.serve(app, args))
 
 
 if __name__ == "__main__":
