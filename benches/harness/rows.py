@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from harness import servers
-from harness.calls import SEND, Call
+from harness.calls import SEND, TRANSLATED_SEND, Call
 from harness.processes import Processes
 from harness.servers import Server
 
@@ -22,5 +22,6 @@ ROWS = [
     Row("nginx", servers.nginx),
     Row("HAProxy", servers.haproxy),
     Row("legation", servers.legation),
+    Row("legation, 0.3 translated to 1.0", servers.legation, TRANSLATED_SEND),
     Row("legation, access log on", partial(servers.legation, access_log=True)),
 ]

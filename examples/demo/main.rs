@@ -44,9 +44,11 @@ fn serve(runtime: &Runtime, deployment: Router) -> io::Result<String> {
 fn print_tour(url: &str, admin_port: u16, config: &Path) {
     let v1 = r#"{"messageId":"m1","role":"ROLE_USER","parts":[{"text":"hello world"}]}"#;
     let v03 = r#"{"kind":"message","messageId":"m1","role":"user","parts":[{"kind":"text","text":"hello world"}]}"#;
+    let post = |path: &str, body: &str| {
+        format!("curl -sN -w '\\n' {url}/a2a/{path} -H 'Authorization: Bearer demo-token' -d '{body}'")
+    };
     let call = |agent, method, message| {
-        let body = format!(r#"{{"jsonrpc":"2.0","id":1,"method":"{method}","params":{{"message":{message}}}}}"#);
-        format!("curl -sN -w '\\n' {url}/a2a/{agent} -H 'Authorization: Bearer demo-token' -d '{body}'")
+        post(agent, &format!(r#"{{"jsonrpc":"2.0","id":1,"method":"{method}","params":{{"message":{message}}}}}"#))
     };
     let get = |url: String| format!("curl -s -w '\\n' {url}");
     let steps = [
@@ -54,7 +56,9 @@ fn print_tour(url: &str, admin_port: u16, config: &Path) {
         ("A card, with the proxy's URL in it", get(format!("{url}/a2a/poet/.well-known/agent-card.json"))),
         ("Call one agent of the ZeroClaw-style peer", call("team.shout", "SendMessage", v1)),
         ("Stream from the 1.0 agent", call("poet", "SendStreamingMessage", v1)),
-        ("Call the 0.3 agent", call("legacy", "message/send", v03)),
+        ("Call the 0.3 agent in 1.0", call("legacy", "SendMessage", v1)),
+        ("Call a 1.0 agent in 0.3", call("team.count", "message/send", v03)),
+        ("Call the 0.3 agent over HTTP+JSON", post("legacy/message:send", &format!(r#"{{"message":{v1}}}"#))),
         ("Be refused, for want of a token", get(format!("-X POST {url}/a2a/poet"))),
         ("See each source's health", get(format!("http://127.0.0.1:{admin_port}/status"))),
     ];

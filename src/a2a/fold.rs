@@ -23,7 +23,10 @@ impl Fold {
         if let Some(Json::Object(mut update)) = event.take("statusUpdate") {
             update.rename("taskId", "id");
             self.result.supply("task", || Json::Object(Object::default()));
-            return self.result.edit("task", |task| Ok(task.overlay(update)));
+            if let Some(task) = self.result.object_mut("task") {
+                task.overlay(update);
+            }
+            return Ok(());
         }
         event.edit("task", |task| match task.take("artifacts") {
             Some(Json::Array(artifacts)) => {

@@ -50,7 +50,7 @@ impl Crossing {
     pub fn write(self, mut result: Object<'_>, asker: &Asker, is_final: bool) -> Result<Piece, Refusal> {
         if self.drops_history {
             result.take("history");
-            result.edit("task", |task| Ok(drop(task.take("history")))).map_err(malformed)?;
+            result.object_mut("task").and_then(|task| task.take("history"));
         }
         let written =
             write_result(asker.dialect, asker.operation.unwrap_or(self.operation), &asker.id, result, is_final);

@@ -12,6 +12,8 @@ EXPECTED = [
     '/a2a/poet"',
     "HELLO WORLD",
     "TASK_STATE_COMPLETED",
+    '"ROLE_AGENT","parts":[{"text":"dlrow olleh"}]',
+    '{"text":"2 words","kind":"text"}',
     "dlrow olleh",
     "UNAUTHENTICATED",
     '"state": "up"',

@@ -11,6 +11,21 @@ const MAX_VALUES: usize = 500_000;
 /// prost's own limit.
 const MAX_DEPTH: usize = 100;
 
+/// In ProtoJSON null means absent, but the generated reader refuses it for a number or string.
+pub fn drop_nulls(json: &mut Value) {
+    match json {
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Object(fields) => {
+            // A part whose only content is null holds null as its data.
+            let has_content = ["text", "raw", "url"].iter().any(|key| fields.get(*key).is_some_and(|it| !it.is_null()));
+            fields.retain(|key, value| !value.is_null() || (key == "data" && !has_content));
+            let is_free_form = |key: &str| ["metadata", "data", "params"].contains(&key);
+            fields.iter_mut().filter(|(key, _)| !is_free_form(key)).for_each(|(_, value)| drop_nulls(value));
+        }
+        _ => {}
+    }
+}
+
 /// Moves fields that protobuf has no place for into their object's `metadata`. `kept` is what it
 /// read of `given`. Returns whether any moved.
 pub fn move_unknown_fields(given: &mut Value, kept: &Value) -> Result<bool, String> {

@@ -78,6 +78,7 @@ fn encode<T: Message + Serialize + DeserializeOwned>(
     mut json: Value,
     drops_unknown_fields: bool,
 ) -> Result<Vec<u8>, String> {
+    fit::drop_nulls(&mut json);
     loop {
         let message = T::deserialize(&json).map_err(|error| error.to_string())?;
         let kept = serde_json::to_value(&message).map_err(|error| error.to_string())?;

@@ -52,6 +52,10 @@ impl<'a> Object<'a> {
         self.get(key)?.as_object()
     }
 
+    pub fn object_mut(&mut self, key: &str) -> Option<&mut Self> {
+        self.get_mut(key)?.as_object_mut()
+    }
+
     pub fn flag(&self, key: &str) -> Option<bool> {
         self.get(key)?.leaf()?.parse().ok()
     }
