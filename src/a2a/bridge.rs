@@ -11,6 +11,13 @@ pub fn write_params(operation: Operation, params: &mut Object<'_>) -> Result<(),
             params.rename("id", "pushNotificationConfigId");
             Ok(())
         }
+        Operation::ListTasks
+            if ["contextId", "status", "statusTimestampAfter"]
+                .iter()
+                .any(|key| params.text(key).is_some_and(|it| !it.is_empty())) =>
+        {
+            Err(Fault::inexpressible("this agent lists its tasks without filters"))
+        }
         _ => v03::write::params(operation, params),
     }
 }
@@ -38,6 +45,9 @@ fn join_texts(message: &mut Object<'_>) -> Result<(), Fault> {
     let texts: Option<Vec<_>> = parts.iter().map(|part| part.as_object()?.text("text")).collect();
     let texts =
         texts.ok_or_else(|| Fault::new(Code::CONTENT_TYPE_NOT_SUPPORTED, "this agent takes only text parts"))?;
+    if parts.iter().skip(1).any(|part| part.as_object().is_some_and(|part| part.get("metadata").is_some())) {
+        return Err(Fault::inexpressible("this agent takes one text, so only the first part can have metadata"));
+    }
     let joined = Json::string(&texts.join("\n"));
     parts.truncate(1);
     parts.iter_mut().filter_map(Json::as_object_mut).for_each(|part| part.set("text", joined.clone()));

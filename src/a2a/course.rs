@@ -17,6 +17,9 @@ pub struct Course {
     /// Hashes of their ids.
     artifacts: HashSet<u64>,
     hasher: RandomState,
+    /// How many artifacts have come without an id.
+    unnamed_artifacts: usize,
+    settled: bool,
 }
 
 /// What an event means for its stream.
@@ -30,11 +33,21 @@ pub struct Turn {
 
 impl Course {
     pub fn new(dialect: Dialect, operation: Operation) -> Self {
-        Self { dialect, operation, context_id: None, artifacts: HashSet::new(), hasher: RandomState::new() }
+        Self {
+            dialect,
+            operation,
+            context_id: None,
+            artifacts: HashSet::new(),
+            hasher: RandomState::new(),
+            unnamed_artifacts: 0,
+            settled: false,
+        }
     }
 
     pub fn follow(&mut self, event: &mut Object<'_>) -> Result<Turn, Fault> {
         let mut turn = Turn::default();
+        let state = ["task", "statusUpdate"].iter().find_map(|key| State::of(event.object(key)?));
+        self.settled = state.map_or(self.settled || event.has("message"), State::is_settled);
         event.edit("task", |task| {
             let is_small = |id: &&Json<'_>| id.leaf().is_some_and(|id| id.len() <= MAX_REMEMBERED_ID_BYTES);
             self.context_id = task.get("contextId").filter(is_small).cloned().map(Json::into_owned);
@@ -52,6 +65,13 @@ impl Course {
         })?;
         event.edit("artifactUpdate", |update| {
             self.supply_context(update);
+            let appends = update.flag("append") == Some(true);
+            if let Some(artifact) =
+                update.object_mut("artifact").filter(|artifact| artifact.get("artifactId").is_none())
+            {
+                self.unnamed_artifacts += usize::from(!appends || self.unnamed_artifacts == 0);
+                artifact.set("artifactId", Json::string(&format!("artifact-{}", self.unnamed_artifacts - 1)));
+            }
             // copilot-bridge marks even the first chunk as an addition, which clients then drop.
             if self.dialect == Dialect::Bridge
                 && update.object("artifact").is_some_and(|artifact| self.is_new(artifact))
@@ -61,6 +81,11 @@ impl Course {
             Ok(())
         })?;
         Ok(turn)
+    }
+
+    /// Whether the stream could end here.
+    pub fn is_settled(&self) -> bool {
+        self.settled
     }
 
     fn supply_context(&self, update: &mut Object<'_>) {

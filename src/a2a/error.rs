@@ -144,7 +144,7 @@ impl Fault {
 #[derive(Debug, Deserialize)]
 pub struct Error {
     pub code: Code,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "text_or_null")]
     pub message: String,
     /// In 1.0 a list of typed details, and in 0.3 anything.
     pub data: Option<Box<RawValue>>,
@@ -219,4 +219,8 @@ fn named_code(detail: &RawValue) -> Option<Code> {
     carried.or_else(|| {
         DEFINED.into_iter().find(|(_, reason, ..)| reason.eq_ignore_ascii_case(&info.reason)).map(|(code, ..)| code)
     })
+}
+
+fn text_or_null<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }

@@ -41,7 +41,7 @@ impl Fold {
     /// Whether a caller that waits should now be answered.
     pub fn is_settled(&self) -> bool {
         let state = self.result.object("task").and_then(State::of);
-        self.result.has("message") || state.is_some_and(|state| state.is_terminal() || state.is_interrupted())
+        self.result.has("message") || state.is_some_and(State::is_settled)
     }
 
     pub fn finish(mut self) -> Object<'static> {

@@ -55,7 +55,6 @@ impl<'a> Envelope<'a> {
 }
 
 pub(super) fn is_response(body: &Object<'_>) -> bool {
-    // The 0.3 Python SDK answers a delete with neither `result` nor `error`.
     body.get("jsonrpc").is_some() || body.get("result").is_some()
 }
 

@@ -58,6 +58,10 @@ impl<'a> Reply<'a> {
                 if self.dialect == Dialect::Rest { rest::read_error(error) } else { jsonrpc::read_error(error) };
             return error.map(Err).ok_or_else(|| Fault::invalid_request("its `error` has no code"));
         }
+        // The 0.3 Python SDK answers a delete with neither.
+        if is_enveloped && body.get("result").is_none() && self.operation != Operation::DeleteWebhook {
+            return Err(Fault::invalid_request("it has neither `result` nor `error`"));
+        }
         Ok(Ok(if is_enveloped { body.take("result").unwrap_or(Json::NULL) } else { Json::Object(body) }))
     }
 }

@@ -79,8 +79,7 @@ impl Inbound {
         };
         asker.operation = Some(operation);
         let mut params = params?;
-        // The caller never chooses the upstream tenant.
-        let original = if params.take("tenant").is_some() { None } else { original };
+        let original = if strip_tenant(&mut params) { None } else { original };
         Ok(Request { operation, dialect: asker.dialect, params, original })
     }
 }
@@ -107,6 +106,8 @@ impl Request<'_> {
         let Self { operation, dialect: from, mut params, original } = self;
         if from != to && !from.is_like_model() {
             v03::read::params(operation, &mut params)?;
+            // Flattening a webhook can bring one to the top.
+            strip_tenant(&mut params);
         }
         match to {
             Dialect::JsonRpc(Version::V03) if from != to => v03::write::params(operation, &mut params)?,
@@ -132,4 +133,10 @@ impl Request<'_> {
         };
         Ok(Outbound { method: "POST", path, query: String::new(), body: Some(body) })
     }
+}
+
+/// The caller never chooses the upstream tenant. Returns whether it had tried to.
+fn strip_tenant(params: &mut Object<'_>) -> bool {
+    let webhook = params.object_mut("configuration").and_then(|it| it.object_mut("taskPushNotificationConfig"));
+    webhook.and_then(|webhook| webhook.take("tenant")).is_some() | params.take("tenant").is_some()
 }

@@ -46,6 +46,10 @@ impl State {
         matches!(self.0, 6 | 8)
     }
 
+    pub fn is_settled(self) -> bool {
+        self.is_terminal() || self.is_interrupted()
+    }
+
     pub(super) fn v1_name(self) -> Json<'static> {
         Json::raw(NAMES[self.0].0)
     }

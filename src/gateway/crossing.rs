@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::{Reason, Refusal};
-use crate::a2a::json::Object;
+use crate::a2a::json::{Json, Object};
 use crate::a2a::{Asker, Binding, Dialect, Error, Fault, Operation, Reply, write_result};
 use crate::upstream::Failure;
 
@@ -51,6 +51,9 @@ impl Crossing {
         if self.drops_history {
             result.take("history");
             result.object_mut("task").and_then(|task| task.take("history"));
+            if let Some(Json::Array(tasks)) = result.get_mut("tasks") {
+                tasks.iter_mut().filter_map(Json::as_object_mut).for_each(|task| drop(task.take("history")));
+            }
         }
         let written =
             write_result(asker.dialect, asker.operation.unwrap_or(self.operation), &asker.id, result, is_final);

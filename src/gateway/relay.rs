@@ -8,8 +8,8 @@ use pingora_timeout::timeout;
 
 use super::crossing::{Crossing, agent_error, malformed};
 use super::{Piece, Refusal};
-use crate::a2a::json::Object;
-use crate::a2a::{Asker, Course, Fold, sse};
+use crate::a2a::json::{Json, Object};
+use crate::a2a::{Asker, Code, Course, Dialect, Fault, Fold, Operation, sse};
 use crate::access::Overflow;
 use crate::upstream::{Failure, Frame, Frames};
 
@@ -22,13 +22,22 @@ pub struct Relay {
     /// Read, or made, before the stream was opened to the caller.
     pub(super) ahead: VecDeque<Piece>,
     /// The caller has been given the task, so the agent's own opening would be a second one.
-    pub(super) skips_opening_task: bool,
+    skips_opening_task: bool,
+    has_had_data: bool,
 }
 
 impl Relay {
     pub(super) fn new(frames: Box<Frames>, crossing: Crossing, idle_timeout: Duration) -> Self {
         let course = Course::new(crossing.from, crossing.operation);
-        Self { frames: Some(frames), crossing, course, idle_timeout, ahead: VecDeque::new(), skips_opening_task: false }
+        Self {
+            frames: Some(frames),
+            crossing,
+            course,
+            idle_timeout,
+            ahead: VecDeque::new(),
+            skips_opening_task: false,
+            has_had_data: false,
+        }
     }
 
     /// May be cancelled without losing anything.
@@ -36,7 +45,7 @@ impl Relay {
         if let Some(piece) = self.ahead.pop_front() {
             return Ok(Some(piece));
         }
-        while let Some(frame) = self.next_frame().await? {
+        while let Some(frame) = self.next_frame(asker).await? {
             let piece = if self.crossing.from == asker.dialect {
                 Some(self.pass(frame)?)
             } else {
@@ -50,16 +59,14 @@ impl Relay {
     }
 
     /// Reads until the task ends or asks, and gives it as the result of a blocking send.
-    pub(super) async fn fold(mut self, asker: &Asker, max_bytes: usize) -> Result<Option<Piece>, Refusal> {
+    pub(super) async fn fold(mut self, asker: &Asker, max_bytes: usize) -> Result<Piece, Refusal> {
         let (mut fold, mut bytes) = (Fold::default(), 0);
         while !fold.is_settled() {
-            let Some(frame) = self.next_frame().await? else {
-                return if bytes == 0 { Ok(None) } else { Err(Failure::CutOff.into()) };
-            };
+            let frame = self.next_frame(asker).await?.ok_or(Failure::CutOff)?;
             let data = match data_of(frame)? {
                 Ok(data) if data.is_empty() => continue,
                 Ok(data) => data,
-                Err(error) => return Ok(Some(error)),
+                Err(error) => return Ok(error),
             };
             bytes += data.len();
             if bytes > max_bytes {
@@ -68,14 +75,19 @@ impl Relay {
             let add =
                 |mut event: Object<'_>| self.course.follow(&mut event).and_then(|_| fold.add(event)).map_err(malformed);
             if let Err(error) = self.crossing.read(&data, add)? {
-                return Ok(Some(error));
+                return Ok(error);
             }
         }
-        self.crossing.write(fold.finish(), asker, false).map(Some)
+        self.crossing.write(fold.finish(), asker, false)
     }
 
-    /// Writes an event of the agent's or the proxy's own.
-    pub(super) fn write(&mut self, mut event: Object<'_>, asker: &Asker) -> Result<Piece, Refusal> {
+    /// The event that opens a subscription whose agent sends none.
+    pub(super) fn open_with(&mut self, task: Object<'_>, asker: &Asker) -> Result<Piece, Refusal> {
+        (self.skips_opening_task, self.has_had_data) = (true, true);
+        self.write(Object::from([("task", Json::Object(task))]), asker)
+    }
+
+    fn write(&mut self, mut event: Object<'_>, asker: &Asker) -> Result<Piece, Refusal> {
         let turn = self.course.follow(&mut event).map_err(malformed)?;
         if turn.ends_stream {
             self.frames = None;
@@ -83,9 +95,25 @@ impl Relay {
         self.crossing.write(event, asker, turn.is_final)
     }
 
-    async fn next_frame(&mut self) -> Result<Option<Frame>, Failure> {
+    async fn next_frame(&mut self, asker: &Asker) -> Result<Option<Frame>, Refusal> {
         let Some(frames) = &mut self.frames else { return Ok(None) };
-        timeout(self.idle_timeout, frames.next()).await.unwrap_or(Err(Failure::TimedOut(self.idle_timeout)))
+        let frame =
+            timeout(self.idle_timeout, frames.next()).await.unwrap_or(Err(Failure::TimedOut(self.idle_timeout)))?;
+        let Crossing { from, operation, .. } = self.crossing;
+        match &frame {
+            Some(Frame::Event(event)) => self.has_had_data = self.has_had_data || !sse::data(event).is_empty(),
+            Some(_) => {}
+            // That is how copilot-bridge reports an unknown task, or bad params.
+            None if from == Dialect::Bridge && !self.has_had_data => {
+                let code = if operation == Operation::Subscribe { Code::TASK_NOT_FOUND } else { Code::INVALID_PARAMS };
+                return Err(Fault::new(code, "the agent closed the stream without a task").into());
+            }
+            None if from != asker.dialect && frames.ends_by_close() && !self.course.is_settled() => {
+                return Err(Failure::CutOff.into());
+            }
+            None => {}
+        }
+        Ok(frame)
     }
 
     fn pass(&self, frame: Frame) -> Result<Piece, Refusal> {

@@ -1,6 +1,6 @@
 //! The requests that one call takes. Usually there is one; only one can ever make the agent act.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::{HeaderValue, StatusCode};
 use pingora_timeout::timeout;
@@ -11,8 +11,8 @@ use super::relay::data_of;
 use super::{Permit, Piece, Refusal, Relay};
 use crate::a2a::card::Card;
 use crate::a2a::json::{Json, Object, Strictness};
-use crate::a2a::{Asker, Code, Dialect, Fault, Operation, Request, State};
-use crate::upstream::{Body, Failure, Sender};
+use crate::a2a::{Asker, Code, Dialect, Fault, Operation, Request, State, sse};
+use crate::upstream::{Answer, Body, Failure, Sender};
 
 /// How long a stream's headers wait for its first event, so that an error can be given as one.
 const FIRST_EVENT_PATIENCE: Duration = Duration::from_millis(250);
@@ -25,6 +25,12 @@ pub struct Reply {
     pub extensions: Option<HeaderValue>,
     pub retry_after: Option<Duration>,
     pub content: Content,
+}
+
+impl Reply {
+    fn whole(piece: Piece) -> Self {
+        Self { status: StatusCode::OK, extensions: None, retry_after: None, content: Content::Whole(piece) }
+    }
 }
 
 pub enum Content {
@@ -44,17 +50,11 @@ impl Trip<'_> {
         let Permit { call, plan, .. } = self.permit;
         if plan.endpoint.dialect == Dialect::Bridge
             && let Some(task_id) = call.subjects.task_id.as_deref().filter(|_| call.operation.sends())
-            && let Some(error) = Box::pin(self.require_waiting_task(task_id)).await?
         {
-            return Ok(Reply {
-                status: StatusCode::OK,
-                extensions: None,
-                retry_after: None,
-                content: Content::Whole(error),
-            });
+            return Box::pin(self.answer_bridge(task_id)).await;
         }
         let reply = self.attempt(plan).await?;
-        if call.operation.sends() && wrong_version(&reply).is_some() {
+        if call.operation.sends() && error_code(&reply).is_some_and(Code::is_wrong_version) {
             return Box::pin(self.try_other_version(reply)).await;
         }
         Ok(reply)
@@ -101,15 +101,10 @@ impl Trip<'_> {
     /// Reads as far into a stream as it takes to know how to answer.
     async fn open(&self, mut relay: Box<Relay>) -> Result<Content, Refusal> {
         let Permit { call, plan, bounds, .. } = self.permit;
-        let is_bridge = plan.endpoint.dialect == Dialect::Bridge;
-        // copilot-bridge reports bad params, or an unknown task, by a stream with nothing in it.
-        let empty = || match call.operation {
-            Operation::Subscribe => Fault::new(Code::TASK_NOT_FOUND, "the agent has no stream for this task"),
-            _ => Fault::invalid_params("the agent closed the stream without starting a task"),
-        };
         if !call.operation.streams() {
-            return Ok(Content::Whole(relay.fold(self.asker, bounds.max_response_bytes).await?.ok_or_else(empty)?));
+            return Ok(Content::Whole(relay.fold(self.asker, bounds.max_response_bytes).await?));
         }
+        let mut opening = None;
         // In 1.0 a subscription opens with the task. A 0.3 agent sends only what happens next.
         if let (Operation::Subscribe, Some(task_id)) = (call.operation, &call.subjects.task_id)
             && self.asker.dialect.is_like_model()
@@ -119,18 +114,25 @@ impl Trip<'_> {
                 Ok(task) => task,
                 Err(error) => return Ok(Content::Whole(error)),
             };
-            if !State::of(&task).is_some_and(State::is_terminal) {
-                let opening = relay.write(Object::from([("task", Json::Object(task))]), self.asker)?;
-                relay.ahead.push_back(opening);
-                relay.skips_opening_task = true;
+            let has_ended = State::of(&task).is_some_and(State::is_terminal);
+            opening = Some(relay.open_with(task, self.asker)?);
+            // Otherwise the agent may yet refuse the subscription.
+            if !has_ended {
+                relay.ahead.extend(opening);
                 return Ok(Content::Stream(relay));
             }
         }
-        match timeout(FIRST_EVENT_PATIENCE, relay.next(self.asker)).await.ok().transpose()? {
-            Some(Some(error @ Piece::Error(..))) => return Ok(Content::Whole(error)),
-            Some(Some(piece)) => relay.ahead.push_back(piece),
-            Some(None) if is_bridge => return Err(empty().into()),
-            Some(None) | None => {}
+        let first = async {
+            loop {
+                match relay.next(self.asker).await? {
+                    Some(Piece::Event(comment)) if sse::data(&comment).is_empty() => {}
+                    first => return Ok::<_, Refusal>(first),
+                }
+            }
+        };
+        match timeout(FIRST_EVENT_PATIENCE, first).await.unwrap_or(Ok(None))? {
+            Some(error @ Piece::Error(..)) => return Ok(Content::Whole(error)),
+            first => relay.ahead.extend(opening.into_iter().chain(first)),
         }
         Ok(Content::Stream(relay))
     }
@@ -144,35 +146,68 @@ impl Trip<'_> {
         let outbound = request.write(endpoint.dialect, endpoint.tenant.as_deref(), &self.asker.id)?;
         let version = endpoint.dialect.version();
         let second = self.attempt(&Plan { endpoint, operation: plan.operation, outbound }).await?;
-        if wrong_version(&second).is_none() {
-            self.sender.link.learn_version(&lease.agent.name, version);
-        } else if wrong_version(&first) == Some(Code::METHOD_NOT_FOUND) {
-            // The agent lacks the operation in either version.
-            return Ok(first);
+        match error_code(&second) {
+            // Only a result or one of A2A's own errors shows that the call was understood.
+            None | Some(Code(-32_008..=-32_001)) => self.sender.link.learn_version(&lease.agent.name, version),
+            // The agent lacks the operation, not the version.
+            Some(Code::METHOD_NOT_FOUND | Code::VERSION_NOT_SUPPORTED | Code::INVALID_REQUEST)
+                if error_code(&first) == Some(Code::METHOD_NOT_FOUND) =>
+            {
+                return Ok(first);
+            }
+            Some(_) => {}
         }
         Ok(second)
     }
 
     /// Given a task that is not waiting, copilot-bridge resumes it with every permission granted.
-    async fn require_waiting_task(&self, task_id: &str) -> Result<Option<Piece>, Refusal> {
-        match self.get_task(task_id).await? {
-            Ok(task) if State::of(&task).is_some_and(State::is_interrupted) => Ok(None),
-            Ok(_) => {
-                Err(Fault::inexpressible("the task is not waiting for input; send without its id, in the same context")
-                    .into())
-            }
-            Err(error) => Ok(Some(error)),
+    async fn answer_bridge(&self, task_id: &str) -> Result<Reply, Refusal> {
+        let asked_at = Instant::now();
+        let unsent = |refusal| Refusal {
+            message: "the agent did not say whether the task waits; the call was not sent".into(),
+            ..refusal
+        };
+        let task = match self.get_task(task_id).await.map_err(unsent)? {
+            Ok(task) => task,
+            Err(error) => return Ok(Reply::whole(error)),
+        };
+        if !State::of(&task).is_some_and(State::is_interrupted) {
+            return Err(Fault::inexpressible(
+                "the task is not waiting for input; send without its id, in the same context",
+            )
+            .into());
         }
+        // Less the ids that translation supplies, which differ each time.
+        let status = task.object("status");
+        let asked =
+            [status.and_then(|it| it.get("timestamp")), status.and_then(|it| it.object("message")?.get("parts"))];
+        let asked: Vec<_> = asked.into_iter().flatten().flat_map(Json::to_vec).collect();
+        let answers = &self.sender.link.answers;
+        let question = answers
+            .claim(task_id, &asked, asked_at)
+            .ok_or_else(|| Fault::inexpressible("the task's question has just been answered"))?;
+        let reply = self.attempt(&self.permit.plan).await?;
+        // A stream's headers do not show that the bridge has acted.
+        if matches!(reply.content, Content::Whole(_)) {
+            answers.note_taken(question);
+        }
+        Ok(reply)
     }
 
-    async fn get_task(&self, task_id: &str) -> Result<Result<Object<'static>, Piece>, Refusal> {
+    pub async fn get_task(&self, task_id: &str) -> Result<Result<Object<'static>, Piece>, Refusal> {
         let endpoint = &self.permit.plan.endpoint;
-        let outbound = Request::get_task(task_id).write(endpoint.dialect, None, &self.asker.id)?;
-        let Body::Whole(frame) = self.sender.send(endpoint, Operation::GetTask, &outbound).await?.body else {
-            return Err(Failure::Garbled("a stream that was not asked for").into());
-        };
+        let outbound =
+            Request::get_task(task_id).write(endpoint.dialect, endpoint.tenant.as_deref(), &self.asker.id)?;
+        let Answer { status, retry_after, body, .. } =
+            self.sender.send(endpoint, Operation::GetTask, &outbound).await?;
+        let Body::Whole(frame) = body else { return Err(Failure::Garbled("a stream that was not asked for").into()) };
         let crossing = Crossing { from: endpoint.dialect, operation: Operation::GetTask, drops_history: false };
-        data_of(frame)?.map_or_else(|error| Ok(Err(error)), |bytes| crossing.read(&bytes, |task| Ok(task.into_owned())))
+        match data_of(frame)?
+            .map_or_else(|error| Ok(Err(error)), |bytes| crossing.read(&bytes, |task| Ok(task.into_owned())))
+        {
+            Err(_) if !status.is_success() => Err(Failure::Status { status, retry_after }.into()),
+            outcome => outcome,
+        }
     }
 
     fn crossing(&self, plan: &Plan) -> Crossing {
@@ -182,9 +217,9 @@ impl Trip<'_> {
     }
 }
 
-fn wrong_version(reply: &Reply) -> Option<Code> {
+fn error_code(reply: &Reply) -> Option<Code> {
     match &reply.content {
-        Content::Whole(Piece::Error(error, _)) => Some(error.code).filter(|code| code.is_wrong_version()),
+        Content::Whole(Piece::Error(error, _)) => Some(error.code),
         _ => None,
     }
 }

@@ -12,6 +12,12 @@ use crate::gateway::{Content, Piece, Refusal, Reply};
 pub fn head(reply: &Reply, asker: &Asker) -> Head {
     let head = match &reply.content {
         Content::Whole(Piece::Error(_, Some(_))) if !reply.status.is_success() => Head::new(reply.status),
+        // A client backs off by the status, whatever the error says.
+        Content::Whole(Piece::Error(..))
+            if matches!(reply.status.as_u16(), 429 | 503) && asker.dialect != Dialect::Grpc =>
+        {
+            Head::new(reply.status)
+        }
         Content::Whole(Piece::Error(_, Some(_))) if asker.dialect != Dialect::Rest => Head::new(StatusCode::OK),
         Content::Whole(Piece::Error(error, _)) => error_head(error, asker),
         _ => Head::new(StatusCode::OK),

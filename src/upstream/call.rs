@@ -53,6 +53,11 @@ pub enum Frames {
 }
 
 impl Frames {
+    /// Whether its end cannot be told from a lost connection.
+    pub fn ends_by_close(&self) -> bool {
+        matches!(self, Self::Events(events) if events.ends_by_close)
+    }
+
     /// May be cancelled without losing anything.
     pub async fn next(&mut self) -> Result<Option<Frame>, Failure> {
         match self {

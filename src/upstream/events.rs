@@ -10,6 +10,7 @@ use crate::access::Buffer;
 
 pub struct Events {
     response: Option<Response>,
+    pub(super) ends_by_close: bool,
     framer: Framer,
     /// The start of an event that spans chunks.
     partial: Buffer,
@@ -19,7 +20,13 @@ pub struct Events {
 impl Events {
     /// `buffer` bounds one event.
     pub(super) fn new(response: Response, buffer: Buffer) -> Self {
-        Self { response: Some(response), framer: Framer::default(), partial: buffer, unread: Bytes::new() }
+        Self {
+            ends_by_close: response.head.length.is_none() && !response.head.chunked,
+            response: Some(response),
+            framer: Framer::default(),
+            partial: buffer,
+            unread: Bytes::new(),
+        }
     }
 
     /// The next event as it was written, with the blank line that ends it.

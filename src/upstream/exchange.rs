@@ -3,9 +3,12 @@
 //! The request is written by hand so that head and body leave in one packet; Pingora would
 //! flush between them, which costs a fifth more CPU per call.
 
+use std::pin::pin;
+
 use bytes::Bytes;
+use pingora_core::protocols::Stream;
 use secrecy::ExposeSecret;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::response::{Head, Reader};
 use super::{Failure, Link};
@@ -79,15 +82,32 @@ impl<'a> Request<'a> {
 
     async fn send_over(&self, mut connection: Connection) -> Result<Response, Failure> {
         let stream = &mut connection.transport;
-        let written = async {
-            stream.write_all(&self.head).await?;
-            stream.write_all(self.body).await?;
-            stream.flush().await
+        let (written, (head, reader)) = if self.body.is_empty() {
+            (self.write(stream).await, Reader::start(stream).await?)
+        } else {
+            Box::pin(self.write_while_listening(stream)).await?
         };
-        // A server that refuses a large body answers and hangs up, so a failed write is read too.
-        let written = written.await.is_ok();
-        let (head, reader) = Reader::start(stream).await?;
         Ok(Response { head, reader, connection, written })
+    }
+
+    /// A server may refuse a large body without reading it, and then neither read nor hang up.
+    async fn write_while_listening(&self, stream: &mut Stream) -> Result<(bool, (Head, Reader)), Failure> {
+        let (mut reading, mut writing) = tokio::io::split(stream);
+        let (mut write, mut read) = (pin!(self.write(&mut writing)), pin!(Reader::start(&mut reading)));
+        tokio::select! {
+            written = &mut write => Ok((written, read.await?)),
+            response = &mut read => {
+                let (head, reader) = response?;
+                Ok((head.status.is_success() && write.await, (head, reader)))
+            }
+        }
+    }
+
+    /// Returns whether all of it went out. If not, there may still be an answer to read.
+    async fn write(&self, stream: &mut (impl AsyncWrite + Unpin)) -> bool {
+        stream.write_all(&self.head).await.is_ok()
+            && stream.write_all(self.body).await.is_ok()
+            && stream.flush().await.is_ok()
     }
 }
 

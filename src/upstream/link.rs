@@ -9,6 +9,7 @@ use http::HeaderName;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::Failure;
+use super::answers::Answers;
 use crate::a2a::Version;
 use crate::config::{Config, Diagnostic, Inputs, Kind, Secret, Source};
 use crate::egress::{Connector, Denied, Dialer, Dns, Guard};
@@ -43,6 +44,7 @@ impl Network {
 pub struct Link {
     pub source: Arc<Source>,
     pub dialer: Dialer,
+    pub answers: Arc<Answers>,
     /// Header lines, ready for the wire.
     pub(super) credentials: SecretString,
     /// The caller's headers that go upstream as they are.
@@ -75,6 +77,7 @@ impl Link {
                 guard: if source.kind == Kind::Peer { network.peers.clone() } else { network.agents.clone() },
                 pool: previous.map_or_else(|| NEXT_POOL.fetch_add(1, Relaxed), |previous| previous.dialer.pool),
             },
+            answers: previous.map(|previous| previous.answers.clone()).unwrap_or_default(),
             credentials: read_credentials(source, inputs)?,
             passed_headers: trace_headers.chain(source.forward_headers.iter().cloned()).collect(),
             sends_request_id: claimed.all(|name| name != "x-request-id"),

@@ -1,5 +1,6 @@
 //! One request to one source: its credentials, its wire format and what can go wrong.
 
+mod answers;
 mod call;
 mod endpoint;
 mod events;

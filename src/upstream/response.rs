@@ -36,7 +36,7 @@ pub(super) struct Head {
     pub extensions: Option<HeaderValue>,
     pub etag: Option<HeaderValue>,
     pub last_modified: Option<HeaderValue>,
-    chunked: bool,
+    pub chunked: bool,
     closes: bool,
 }
 

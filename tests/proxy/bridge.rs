@@ -198,3 +198,14 @@ async fn what_the_bridge_would_misread_is_refused() {
     assert!(bridge.mock.calls().iter().all(|seen| seen.json["method"] == "GetTask"));
     proxy.call("cb.bot", &rpc("tasks/resubscribe", json!({ "id": "t2" }))).await.assert_refused(200, "TASK_NOT_FOUND");
 }
+
+#[tokio::test]
+async fn of_many_answers_to_one_question_only_one_is_sent() {
+    let (bridge, proxy) = Bridge::start(true).await;
+    let mut stream = Events::open(proxy.post("cb.bot").bearer_auth(TOKEN).json(&send_streaming("hi"))).await;
+    results(&mut stream, 5).await;
+    let denial = answering(send("no"));
+    let answers = futures_util::future::join_all((0..20).map(|_| proxy.call("cb.bot", &denial))).await;
+    assert_eq!(answers.iter().filter(|answer| answer.json["error"]["code"] == -32004).count(), 19);
+    assert_eq!(bridge.mock.calls().iter().filter(|seen| seen.json["method"] == "SendMessage").count(), 1);
+}

@@ -188,6 +188,7 @@ async fn odd_replies_are_read_or_refused() {
         (http_reply("200 OK\r\nConnection: close", padded.as_bytes()), 502, Some("UPSTREAM_INVALID")),
         (http_reply("200 OK\r\nConnection: close", b"<html>10.0.0.5</html>"), 502, Some("UPSTREAM_INVALID")),
         (b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n{".to_vec(), 502, Some("UPSTREAM_INVALID")),
+        (http_reply("200 OK", br#"{"jsonrpc":"2.0","id":7}"#), 502, Some("UPSTREAM_INVALID")),
         (b"SSH-2.0-10.0.0.5\r\n".to_vec(), 502, Some("UPSTREAM_INVALID")),
         (http_reply("307 Moved\r\nLocation: http://10.0.0.5/", b""), 502, Some("UPSTREAM_REFUSED")),
         (http_reply("401 No", error), 502, Some("UPSTREAM_REFUSED")),
@@ -237,4 +238,17 @@ async fn a_stray_line_end_after_the_body_does_not_lose_the_reply() {
     proxy.get("/healthz").await;
     agent.release();
     connection.expect("TASK_STATE_COMPLETED").await;
+}
+
+#[tokio::test]
+async fn a_refusal_is_heard_while_a_large_body_is_still_unread() {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let proxy = before_raw(&format!("http://{}", listener.local_addr().unwrap()), "").await;
+    let refuse = async {
+        let (mut socket, _) = listener.accept().await.unwrap();
+        tokio::io::AsyncWriteExt::write_all(&mut socket, &http_reply("413 Big", b"")).await.unwrap();
+        socket
+    };
+    let large = send(&"x".repeat(15 << 20));
+    tokio::join!(proxy.call("notes", &large), refuse).0.assert_refused(413, "BODY_TOO_LARGE");
 }

@@ -92,9 +92,13 @@ async fn a_grpc_agent_is_called_at_the_origin_that_the_config_allows() {
     let mut call = send_03("message/send", &"x".repeat(1 << 20));
     call["params"]["configuration"] = json!({ "historyLength": null, "acceptedOutputModes": null });
     call["params"]["message"]["referenceTaskIds"] = json!(null);
-    call["params"]["message"]["await_request"] = json!({ "n": 1 });
+    call["params"]["message"]["await_request"] = json!({ "n": 1, "none": null });
+    call["params"]["message"]["allow_shell"] = json!(false);
     assert_eq!(outer.call("notes", &call).await.assert_result()["status"]["state"], "completed");
-    assert_eq!(agent.last_call().json["params"]["message"]["metadata"], json!({ "await_request": { "n": 1 } }));
+    assert_eq!(
+        agent.last_call().json["params"]["message"]["metadata"],
+        json!({ "await_request": { "n": 1, "none": null }, "allow_shell": false })
+    );
 
     let mut events = outer.stream_as(TOKEN, "notes").await;
     agent.emit_update(1);

@@ -22,7 +22,7 @@ async fn a_10_send_reaches_a_03_agent_and_nothing_is_lost() {
         "artifacts":[{"parts":[{"kind":"file","file":{"uri":"u","name":"f"}}]}],"metadata":{"n":123456789012345678901234567890}}}"#;
     agent.answer(move |_| ([("x-a2a-extensions", "urn:used")], reply));
     let proxy = Proxy::before(&agent).await;
-    let message = json!({ "message_id": "m1", "role": 1, "context_id": "c1", "parts": [{ "raw": "aGk=", "media_type": "a/b" }, { "data": [1] }] });
+    let message = json!({ "message_id": "m1", "role": 1, "context_id": "c1", "parts": [{ "raw": "-_8", "media_type": "a/b" }, { "data": [1] }] });
     let call = rpc(
         "SendMessage",
         json!({ "message": message, "configuration": { "historyLength": 0 }, "x": 18_446_744_073_709_551_615_u64 }),
@@ -31,7 +31,7 @@ async fn a_10_send_reaches_a_03_agent_and_nothing_is_lost() {
 
     let seen = agent.last_call();
     let parts = json!([
-        { "kind": "file", "file": { "bytes": "aGk=", "mimeType": "a/b" } },
+        { "kind": "file", "file": { "bytes": "+/8=", "mimeType": "a/b" } },
         { "kind": "data", "data": { "value": [1] }, "metadata": { "data_part_compat": true } },
     ]);
     let params = json!({
@@ -208,4 +208,59 @@ async fn an_agent_that_the_proxy_cannot_speak_to_is_withheld_unless_pinned() {
     let card = proxy.card("pinned").await;
     assert_eq!(card.names("/supportedInterfaces", "protocolBinding"), ["JSONRPC", "HTTP+JSON", "JSONRPC"]);
     assert_eq!(card.names("/supportedInterfaces", "protocolVersion"), ["1.0", "1.0", "0.3"]);
+}
+
+#[tokio::test]
+async fn a_tenant_inside_a_webhook_does_not_reach_the_agent() {
+    let agent = Mock::agent().await;
+    let proxy = Proxy::start(&(source("agents.notes", &agent.url) + TESTER + WEBHOOKS)).await;
+    let webhook = json!({ "url": "http://127.0.0.1/", "tenant": "other" });
+    let (mut old, mut new) = (send_03("message/send", "hi"), send("hi"));
+    old["params"]["configuration"] = json!({ "pushNotificationConfig": webhook });
+    new["params"]["configuration"] = json!({ "task_push_notification_config": webhook });
+    for call in [
+        old,
+        new,
+        rpc("tasks/pushNotificationConfig/set", json!({ "taskId": "t1", "pushNotificationConfig": webhook })),
+    ] {
+        proxy.call("notes", &call).await.assert_result();
+        assert!(!agent.last_call().json.to_string().contains("tenant"));
+    }
+}
+
+#[tokio::test]
+async fn a_second_try_that_fails_is_not_learned() {
+    let agent = Mock::agent().await;
+    agent.answer(|seen| match seen.json["method"].as_str() {
+        Some("SendMessage") => success(seen, json!({ "message": {} })),
+        Some("SendStreamingMessage") => failure(seen, -32601),
+        _ => failure(seen, -32600),
+    });
+    let proxy = Proxy::before(&agent).await;
+    assert_eq!(proxy.call("notes", &send_streaming("hi")).await.json["error"]["code"], -32601);
+    proxy.call("notes", &send("hi")).await.assert_result();
+}
+
+#[tokio::test]
+async fn a_sloppy_03_stream_is_mended_and_its_cut_is_reported() {
+    let mut task = task_03("working");
+    task["_id"] = json!("row 1");
+    let chunk = |append| {
+        event(json!({ "kind": "artifact-update", "taskId": "t1", "append": append, "artifact": { "parts": [] } }))
+    };
+    let wire = [
+        "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n".into(),
+        event(task),
+        chunk(false),
+        chunk(true),
+        chunk(false),
+    ];
+    let (url, _) = raw_server(vec![wire.concat().into()]).await;
+    let proxy = Proxy::start(&(source("agents.notes", &url) + "card = {}\n" + TESTER)).await;
+    let mut events = Events::open(proxy.post("notes").bearer_auth(TOKEN).json(&send_streaming("hi"))).await;
+    assert_eq!(events.next().await.unwrap()["result"]["task"]["_id"], "row 1");
+    for id in ["artifact-0", "artifact-0", "artifact-1"] {
+        assert_eq!(events.next().await.unwrap()["result"]["artifactUpdate"]["artifact"]["artifactId"], id);
+    }
+    events.assert_ends_with("UPSTREAM_INVALID").await;
 }

@@ -11,6 +11,18 @@ const MAX_VALUES: usize = 500_000;
 /// prost's own limit.
 const MAX_DEPTH: usize = 100;
 
+/// The fields of the messages that calls are made of, less the free-form ones. Missing from what
+/// protobuf kept, one of these may just have had its default value.
+const FIELDS: &str = "acceptedOutputModes append artifact artifactId artifactUpdate artifacts authentication configs \
+    configuration contextId credentials description extensions filename history historyLength id includeArtifacts \
+    lastChunk mediaType message messageId name nextPageToken pageSize pageToken parts raw referenceTaskIds \
+    returnImmediately role scheme state status statusTimestampAfter statusUpdate task taskId \
+    taskPushNotificationConfig tasks tenant text timestamp token totalSize url";
+
+fn is_field(key: &str) -> bool {
+    FIELDS.split(' ').any(|field| same_key(field, key))
+}
+
 /// In ProtoJSON null means absent, but the generated reader refuses it for a number or string.
 pub fn drop_nulls(json: &mut Value) {
     match json {
@@ -19,8 +31,7 @@ pub fn drop_nulls(json: &mut Value) {
             // A part whose only content is null holds null as its data.
             let has_content = ["text", "raw", "url"].iter().any(|key| fields.get(*key).is_some_and(|it| !it.is_null()));
             fields.retain(|key, value| !value.is_null() || (key == "data" && !has_content));
-            let is_free_form = |key: &str| ["metadata", "data", "params"].contains(&key);
-            fields.iter_mut().filter(|(key, _)| !is_free_form(key)).for_each(|(_, value)| drop_nulls(value));
+            fields.iter_mut().filter(|(key, _)| is_field(key)).for_each(|(_, value)| drop_nulls(value));
         }
         _ => {}
     }
@@ -56,6 +67,7 @@ fn says_nothing(key: &str, value: &Value) -> bool {
     match value {
         _ if key == "kind" || key == "final" => true,
         Value::Null => true,
+        _ if !is_field(key) && key != "metadata" => false,
         Value::Bool(flag) => !flag,
         Value::Number(number) => number.as_f64() == Some(0.0),
         Value::String(text) => text.is_empty() || text.ends_with("_UNSPECIFIED"),

@@ -2,6 +2,8 @@
 //!
 //! ProtoJSON readers take `taskId` and `task_id` alike, and Go's reader also ignores case.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 pub fn same_key(a: &str, b: &str) -> bool {
     a == b || letters(a).eq(letters(b))
 }
@@ -31,6 +33,11 @@ impl Fingerprint {
             rest = after;
         }
         print
+    }
+
+    /// Equal only for the very same spelling, and for no key that is ever looked up.
+    pub fn exact(key: &str) -> Self {
+        Self { hash: BuildHasherDefault::<DefaultHasher>::new().hash_one(key), letters: usize::MAX }
     }
 
     pub const fn of_all<const N: usize>(keys: [&str; N]) -> [Self; N] {

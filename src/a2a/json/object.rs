@@ -30,6 +30,10 @@ impl<'a> Object<'a> {
         self.members.iter().map(|member| (&*member.key, &member.value)).filter(|(_, value)| !value.is_null())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.members.is_empty()
+    }
+
     /// Whether the key is there, even as null.
     pub fn has(&self, key: &str) -> bool {
         self.position(key).is_some()
@@ -62,6 +66,12 @@ impl<'a> Object<'a> {
 
     pub fn take(&mut self, key: &str) -> Option<Json<'a>> {
         Some(self.members.remove(self.position(key)?).value).filter(|value| !value.is_null())
+    }
+
+    /// For a free-form object: only this very spelling, and null is a value.
+    pub fn take_exact(&mut self, key: &str) -> Option<Json<'a>> {
+        let position = self.members.iter().position(|member| member.key == key)?;
+        Some(self.members.remove(position).value)
     }
 
     pub fn take_flag(&mut self, key: &str) -> Result<Option<bool>, Fault> {

@@ -53,6 +53,8 @@ pub enum Strictness {
     Structure,
     /// For a reply that passes as it is: only its outermost object is taken apart.
     Outermost,
+    /// The same for `metadata` or `data`, where every spelling is a key of its own.
+    FreeForm,
 }
 
 impl<'a> Json<'a> {
@@ -104,7 +106,16 @@ impl<'a> Parser<'a> {
         self.sequence(b'}', |parser| {
             parser.count()?;
             let key = parser.key()?;
-            let fingerprint = Fingerprint::of(&key);
+            let fingerprint = match parser.strictness {
+                Strictness::Unambiguous => Fingerprint::of(&key),
+                Strictness::Structure | Strictness::Outermost
+                    if key.starts_with(|it: char| it.is_ascii_lowercase()) =>
+                {
+                    Fingerprint::of(&key)
+                }
+                // A reply may have `_id` beside `id`, or `Name` beside `name`: no client confuses them.
+                _ => Fingerprint::exact(&key),
+            };
             if members.iter().any(|member| member.fingerprint == fingerprint) {
                 return refuse(format!("the key `{key:.64}` occurs twice, or in two spellings"));
             }
@@ -112,7 +123,7 @@ impl<'a> Parser<'a> {
                 return refuse(format!("an object has more than {MAX_KEYS_PER_OBJECT} keys"));
             }
             let value = match parser.strictness {
-                Strictness::Outermost => parser.leaf(Self::skip),
+                Strictness::Outermost | Strictness::FreeForm => parser.leaf(Self::skip),
                 _ if key == "metadata" || key == "data" => parser.leaf(Self::skip),
                 _ if parser.checking_only || STRUCTURE.contains(&fingerprint) => parser.value(),
                 Strictness::Structure => parser.leaf(Self::skip),

@@ -5,12 +5,6 @@
 pub mod read;
 pub mod write;
 
-use std::collections::BTreeMap;
-
-use serde_json::value::RawValue;
-
-use super::json::{Json, Object};
-
 /// A part's keys in the model, and in a 0.3 part's `file`.
 const FILE_KEYS: [(&str, &str); 4] =
     [("raw", "bytes"), ("url", "uri"), ("filename", "name"), ("mediaType", "mimeType")];
@@ -25,15 +19,3 @@ const KINDS: [(&str, &str); 4] = [
 
 /// The official SDKs' mark, in a part's metadata, on data that had to be wrapped to be an object.
 const WRAPPED_DATA: &str = "data_part_compat";
-
-/// A free-form object, whose keys are told apart exactly and whose values stay as they are.
-fn free_form(holder: &Object<'_>, key: &str) -> Option<BTreeMap<String, Box<RawValue>>> {
-    serde_json::from_str(holder.get(key)?.leaf()?).ok()
-}
-
-fn set_free_form(holder: &mut Object<'_>, key: &'static str, fields: &BTreeMap<String, Box<RawValue>>) {
-    holder.take(key);
-    if !fields.is_empty() {
-        holder.set(key, Json::of(fields));
-    }
-}

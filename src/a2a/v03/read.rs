@@ -2,8 +2,8 @@
 
 use chrono::{DateTime, NaiveDateTime, SecondsFormat};
 
-use super::{FILE_KEYS, KINDS, WRAPPED_DATA, free_form, set_free_form};
-use crate::a2a::json::{Json, Object};
+use super::{FILE_KEYS, KINDS, WRAPPED_DATA};
+use crate::a2a::json::{Json, Object, Strictness};
 use crate::a2a::{Fault, Operation, State};
 
 pub fn params(operation: Operation, params: &mut Object<'_>) -> Result<(), Fault> {
@@ -65,7 +65,7 @@ fn event(mut event: Object<'_>) -> Result<Object<'_>, Fault> {
     })?;
     event.edit("artifactUpdate", |update| {
         update.take("kind");
-        update.edit("artifact", |it| artifact(it, 0))
+        update.edit("artifact", |artifact| artifact.edit_each("parts", part))
     })?;
     Ok(event)
 }
@@ -121,16 +121,31 @@ fn part(part: &mut Object<'_>) -> Result<(), Fault> {
         FILE_KEYS.into_iter().for_each(|(key, old)| file.rename(old, key));
         part.absorb(file)?;
     }
-    if part.get("data").is_some()
-        && let Some(mut metadata) = free_form(part, "metadata")
-        && metadata.remove(WRAPPED_DATA).is_some_and(|mark| mark.get() == "true")
-        && let Some(value) =
-            free_form(part, "data").filter(|data| data.len() == 1).and_then(|mut data| data.remove("value"))
-    {
-        part.set("data", Json::of(&value));
-        set_free_form(part, "metadata", &metadata);
-    }
+    unwrap_data(part);
     Ok(())
+}
+
+fn unwrap_data(part: &mut Object<'_>) -> Option<()> {
+    let opened = |key| {
+        Some(
+            Json::parse(part.get(key)?.leaf()?.as_bytes(), Strictness::FreeForm)
+                .ok()?
+                .into_object(key)
+                .ok()?
+                .into_owned(),
+        )
+    };
+    part.get("metadata")?.leaf().filter(|metadata| metadata.contains(WRAPPED_DATA))?;
+    let (mut metadata, mut data) = (opened("metadata")?, opened("data")?);
+    let is_marked = metadata.take_exact(WRAPPED_DATA)? == Json::flag(true);
+    let value = data.take_exact("value")?;
+    (is_marked && data.is_empty()).then(|| {
+        part.set("data", value);
+        part.take("metadata");
+        if !metadata.is_empty() {
+            part.set("metadata", Json::Object(metadata));
+        }
+    })
 }
 
 fn configuration(configuration: &mut Object<'_>) -> Result<(), Fault> {

@@ -1,8 +1,6 @@
 //! From the model to 0.3. Fields that ProtoJSON leaves out and 0.3 requires are filled in.
 
-use serde_json::value::RawValue;
-
-use super::{FILE_KEYS, KINDS, WRAPPED_DATA, free_form, set_free_form};
+use super::{FILE_KEYS, KINDS, WRAPPED_DATA};
 use crate::a2a::json::{Json, Object};
 use crate::a2a::{Fault, Operation, State};
 
@@ -108,6 +106,7 @@ fn part(part: &mut Object<'_>) -> Result<(), Fault> {
     let kind = match contents.fold(None, |found, key| Some(if found.is_some() { "several" } else { key })) {
         Some("text") => r#""text""#,
         Some("raw" | "url") => {
+            part.map("raw", standard_base64);
             let mut file = Object::default();
             for (key, old) in FILE_KEYS {
                 part.take(key).into_iter().for_each(|value| file.set(old, value));
@@ -131,10 +130,21 @@ fn wrap_data(part: &mut Object<'_>) {
     let data = part.get("data").and_then(Json::leaf).unwrap_or("null");
     if !data.starts_with('{') {
         part.set("data", Json::Leaf(format!(r#"{{"value":{data}}}"#).into()));
-        let mut metadata = free_form(part, "metadata").unwrap_or_default();
-        metadata.insert(WRAPPED_DATA.into(), RawValue::TRUE.to_owned());
-        set_free_form(part, "metadata", &metadata);
+        let others = part
+            .get("metadata")
+            .and_then(Json::leaf)
+            .and_then(|text| text.strip_prefix('{'))
+            .unwrap_or("}")
+            .trim_start();
+        let comma = if others == "}" { "" } else { "," };
+        part.set("metadata", Json::Leaf(format!(r#"{{"{WRAPPED_DATA}":true{comma}{others}"#).into()));
     }
+}
+
+/// ProtoJSON also allows the URL-safe alphabet, and no padding.
+fn standard_base64<'a>(raw: &Json<'a>) -> Option<Json<'a>> {
+    let raw = raw.as_str().filter(|raw| raw.len() % 4 != 0 || raw.contains(['-', '_']))?;
+    Some(Json::string(&(raw.replace('-', "+").replace('_', "/") + &"=".repeat(raw.len().wrapping_neg() % 4))))
 }
 
 fn configuration(configuration: &mut Object<'_>) -> Result<(), Fault> {
