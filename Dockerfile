@@ -15,7 +15,8 @@ COPY --from=build /src/target/release/legation /usr/local/bin/legation
 USER 10001
 WORKDIR /var/lib/legation
 VOLUME /var/lib/legation
-# Mount the config's folder here. In it, set `listen = "0.0.0.0:8420"` and `public_base_url`.
+# Mount the config's folder here. In it, set `listen = "0.0.0.0:8420"`, `public_base_url`, and
+# `state.path = "/var/lib/legation/legation.db"`.
 ENV LEGATION_CONFIG=/etc/legation/legation.toml
 EXPOSE 8420
 HEALTHCHECK --interval=15s --timeout=3s --start-period=10s \

@@ -13,6 +13,8 @@ mod egress;
 mod gateway;
 mod runtime;
 mod server;
+mod store;
+mod tasks;
 mod telemetry;
 mod upstream;
 

@@ -4,6 +4,10 @@ server:
   # Where callers reach the published port.
   public_base_url: http://localhost:8420
 
+# On the volume: the config's own folder is read-only.
+state:
+  path: /var/lib/legation/legation.db
+
 # A local agent's address is trusted as written, so service names need no allowlist.
 agents:
   research:

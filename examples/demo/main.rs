@@ -51,6 +51,7 @@ fn print_tour(url: &str, admin_port: u16, config: &Path) {
         post(agent, &format!(r#"{{"jsonrpc":"2.0","id":1,"method":"{method}","params":{{"message":{message}}}}}"#))
     };
     let get = |url: String| format!("curl -s -w '\\n' {url}");
+    let list_as = |token| get(format!("{url}/a2a/poet/tasks -H 'Authorization: Bearer {token}'"));
     let steps = [
         ("One catalog for three deployments", get(format!("{url}/.well-known/agents-card.json"))),
         ("A card, with the proxy's URL in it", get(format!("{url}/a2a/poet/.well-known/agent-card.json"))),
@@ -59,6 +60,8 @@ fn print_tour(url: &str, admin_port: u16, config: &Path) {
         ("Call the 0.3 agent in 1.0", call("legacy", "SendMessage", v1)),
         ("Call a 1.0 agent in 0.3", call("team.count", "message/send", v03)),
         ("Call the 0.3 agent over HTTP+JSON", post("legacy/message:send", &format!(r#"{{"message":{v1}}}"#))),
+        ("List your tasks at the poet", list_as("demo-token")),
+        ("Another caller sees none of them", list_as("other-token")),
         ("Be refused, for want of a token", get(format!("-X POST {url}/a2a/poet"))),
         ("See each source's health", get(format!("http://127.0.0.1:{admin_port}/status"))),
     ];

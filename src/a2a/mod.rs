@@ -12,6 +12,7 @@ mod fold;
 pub mod grpc;
 pub mod json;
 pub mod jsonrpc;
+mod list_filter;
 mod operation;
 mod params;
 mod reply;
@@ -19,18 +20,22 @@ mod request;
 pub mod rest;
 #[cfg(test)]
 mod round_trips;
+mod sighting;
 pub mod sse;
 mod state;
+mod timestamp;
 mod v03;
 
 pub use course::Course;
 pub use dialect::{Binding, Dialect};
 pub use error::{Code, Error, Fault, Rpc};
 pub use fold::Fold;
+pub use list_filter::ListFilter;
 pub use operation::{Operation, Version};
 pub use params::Subjects;
 pub use reply::{Reply, write_result};
 pub use request::{Asker, Inbound, Outbound, Request};
+pub use sighting::Sighting;
 pub use state::State;
 
 /// A call or card that has passed this many proxies goes no further.

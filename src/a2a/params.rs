@@ -11,109 +11,116 @@ use super::{Fault, Operation, Version};
 /// The keys under which a webhook's settings can stand.
 const WEBHOOK_KEYS: [&str; 4] = ["taskPushNotificationConfig", "pushNotificationConfig", "pushNotification", "config"];
 
-/// What a call refers to.
+/// What a call refers to. Each list has every id that some agent might read.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Subjects {
     /// The task that the call is about. For a send, the one that it answers.
     pub task_id: Option<String>,
+    /// That one, and any that stands in a field which most agents ignore.
+    pub task_ids: Vec<String>,
+    pub referenced_task_ids: Vec<String>,
+    pub context_ids: Vec<String>,
+    pub webhook_urls: Vec<String>,
     /// A send that does not wait for its task to end or ask.
     pub returns_at_once: bool,
     /// `historyLength` is 0, which 0.3 agents take to mean no limit.
     pub wants_no_history: bool,
-    pub webhook_urls: Vec<String>,
 }
 
 pub(super) fn inspect(params: &Object<'_>, operation: Operation, version: Version) -> Result<Subjects, Fault> {
     let mut subjects = Subjects { wants_no_history: wants_no_history(params), ..Subjects::default() };
-    let named = Ids::read(params)?;
     identifier(params, "pushNotificationConfigId")?;
-    let required = |present: bool, key: &str| {
-        present.then_some(()).ok_or_else(|| Fault::invalid_params(format!("`{key}` is required")))
-    };
-    match operation {
-        Operation::Send | Operation::SendStreaming => {
-            let mut task_id = inspect_message(params)?;
-            if let Some(configuration) = object(params, "configuration")? {
-                let configured = Ids::read(configuration)?.task_id;
-                if task_id.is_some() && configured.is_some() && task_id != configured {
-                    return Err(Fault::invalid_request("`message.taskId` and `configuration.taskId` differ"));
-                }
-                task_id = task_id.or(configured);
-                subjects.returns_at_once = configuration.flag("returnImmediately") == Some(true)
-                    || (version == Version::V03 && configuration.flag("blocking") == Some(false));
-                subjects.wants_no_history = wants_no_history(configuration);
-                find_webhooks(configuration, 2, &mut subjects.webhook_urls)?;
-            }
-            subjects.task_id = task_id.map(Cow::into_owned);
-            find_webhooks(params, 2, &mut subjects.webhook_urls)?;
-        }
-        Operation::GetTask | Operation::CancelTask | Operation::Subscribe => {
-            required(named.id.is_some(), "id")?;
-            subjects.task_id = named.id.map(Cow::into_owned);
-        }
+    let (id, task_id) = (identifier(params, "id")?, subjects.note_ids(params)?);
+    let names_webhook = matches!(
+        operation,
+        Operation::CreateWebhook | Operation::GetWebhook | Operation::ListWebhooks | Operation::DeleteWebhook
+    );
+    // Only in 1.0's webhook calls is `id` not a task.
+    let id = id.filter(|_| !names_webhook || version == Version::V03).map(Cow::into_owned);
+    add_new(&mut subjects.task_ids, id.as_deref());
+    let required = |id: Option<String>, key| id.ok_or_else(|| Fault::invalid_params(format!("`{key}` is required")));
+    subjects.task_id = match operation {
+        Operation::Send | Operation::SendStreaming => subjects.note_send(params, version)?,
+        Operation::GetTask | Operation::CancelTask | Operation::Subscribe => Some(required(id, "id")?),
         Operation::CreateWebhook => {
-            required(named.task_id.is_some(), "taskId")?;
-            find_webhooks(params, 2, &mut subjects.webhook_urls)?;
-            required(!subjects.webhook_urls.is_empty(), "url")?;
+            subjects.note_webhooks(params, 2)?;
+            required(subjects.webhook_urls.first().cloned(), "url")?;
+            Some(required(task_id, "taskId")?)
         }
-        Operation::GetWebhook | Operation::ListWebhooks | Operation::DeleteWebhook => match version {
-            Version::V1 => required(named.task_id.is_some(), "taskId")?,
-            Version::V03 => required(named.id.is_some() || named.task_id.is_some(), "id")?,
-        },
-        Operation::ListTasks | Operation::GetExtendedCard => {}
-    }
+        Operation::GetWebhook | Operation::ListWebhooks | Operation::DeleteWebhook => {
+            Some(required(id.or(task_id), if version == Version::V03 { "id" } else { "taskId" })?)
+        }
+        Operation::ListTasks | Operation::GetExtendedCard => None,
+    };
     Ok(subjects)
+}
+
+impl Subjects {
+    /// Returns the task that the send answers.
+    fn note_send(&mut self, params: &Object<'_>, version: Version) -> Result<Option<String>, Fault> {
+        let message = object(params, "message")?.ok_or_else(|| Fault::invalid_params("`message` is required"))?;
+        let task_id = self.note_message(message)?;
+        self.note_webhooks(params, 2)?;
+        let Some(configuration) = object(params, "configuration")? else { return Ok(task_id) };
+        let configured = self.note_ids(configuration)?;
+        if task_id.is_some() && configured.is_some() && task_id != configured {
+            return Err(Fault::invalid_request("`message.taskId` and `configuration.taskId` differ"));
+        }
+        self.returns_at_once = configuration.flag("returnImmediately") == Some(true)
+            || (version == Version::V03 && configuration.flag("blocking") == Some(false));
+        self.wants_no_history = wants_no_history(configuration);
+        self.note_webhooks(configuration, 2)?;
+        Ok(task_id.or(configured))
+    }
+
+    fn note_message(&mut self, message: &Object<'_>) -> Result<Option<String>, Fault> {
+        let task_id = self.note_ids(message)?;
+        identifier(message, "messageId")?;
+        if let Some(references) = checked(message, "referenceTaskIds")? {
+            let ids =
+                references.as_array().and_then(|ids| ids.iter().map(|id| id.as_str().map(Cow::into_owned)).collect());
+            self.referenced_task_ids =
+                ids.ok_or_else(|| Fault::invalid_request("`referenceTaskIds` must be a list of strings"))?;
+        }
+        let parts = checked(message, "parts")?.and_then(Json::as_array).unwrap_or_default();
+        if parts.is_empty() || parts.iter().any(|part| part.as_object().is_none()) {
+            return Err(Fault::invalid_params("`message.parts` must hold at least one part, and only objects"));
+        }
+        Ok(task_id)
+    }
+
+    fn note_webhooks(&mut self, holder: &Object<'_>, levels: u8) -> Result<(), Fault> {
+        if let Some(url) = checked(holder, "url")? {
+            let url = url.as_str().ok_or_else(|| Fault::invalid_params("a webhook's `url` must be a string"))?;
+            add_new(&mut self.webhook_urls, Some(&url));
+        }
+        for key in WEBHOOK_KEYS.into_iter().filter(|_| levels > 0) {
+            if let Some(nested) = object(holder, key)? {
+                self.note_ids(nested)?;
+                self.note_webhooks(nested, levels - 1)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the object's `taskId`.
+    fn note_ids(&mut self, object: &Object<'_>) -> Result<Option<String>, Fault> {
+        identifier(object, "id")?;
+        add_new(&mut self.context_ids, identifier(object, "contextId")?.as_deref());
+        let task_id = identifier(object, "taskId")?;
+        add_new(&mut self.task_ids, task_id.as_deref());
+        Ok(task_id.map(Cow::into_owned))
+    }
+}
+
+fn add_new(list: &mut Vec<String>, item: Option<&str>) {
+    if let Some(item) = item.filter(|item| list.iter().all(|known| known != item)) {
+        list.push(item.to_owned());
+    }
 }
 
 fn wants_no_history(holder: &Object<'_>) -> bool {
     holder.get("historyLength").and_then(Json::leaf) == Some("0")
-}
-
-/// Returns the task that the message names.
-fn inspect_message<'o>(params: &'o Object<'_>) -> Result<Option<Cow<'o, str>>, Fault> {
-    let message = object(params, "message")?.ok_or_else(|| Fault::invalid_params("`message` is required"))?;
-    let named = Ids::read(message)?;
-    identifier(message, "messageId")?;
-    if let Some(references) = checked(message, "referenceTaskIds")?
-        && !references.as_array().is_some_and(|ids| ids.iter().all(|id| id.as_str().is_some()))
-    {
-        return Err(Fault::invalid_request("`referenceTaskIds` must be a list of strings"));
-    }
-    let parts = checked(message, "parts")?.and_then(Json::as_array).unwrap_or_default();
-    if parts.is_empty() || parts.iter().any(|part| part.as_object().is_none()) {
-        return Err(Fault::invalid_params("`message.parts` must hold at least one part, and only objects"));
-    }
-    Ok(named.task_id)
-}
-
-fn find_webhooks(holder: &Object<'_>, levels: u8, urls: &mut Vec<String>) -> Result<(), Fault> {
-    if let Some(url) = checked(holder, "url")? {
-        let url = url.as_str().ok_or_else(|| Fault::invalid_params("a webhook's `url` must be a string"))?;
-        urls.push(url.into_owned());
-    }
-    if levels == 0 {
-        return Ok(());
-    }
-    for key in WEBHOOK_KEYS {
-        if let Some(nested) = object(holder, key)? {
-            Ids::read(nested)?;
-            find_webhooks(nested, levels - 1, urls)?;
-        }
-    }
-    Ok(())
-}
-
-/// Which ids an object names.
-struct Ids<'o> {
-    id: Option<Cow<'o, str>>,
-    task_id: Option<Cow<'o, str>>,
-}
-
-impl<'o> Ids<'o> {
-    fn read(object: &'o Object<'_>) -> Result<Self, Fault> {
-        identifier(object, "contextId")?;
-        Ok(Self { id: identifier(object, "id")?, task_id: identifier(object, "taskId")? })
-    }
 }
 
 /// The JS SDK would coerce `["abc"]` to `"abc"`, so only strings pass.

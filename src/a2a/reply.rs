@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::grpc::Schema;
 use super::json::{Json, Object, Strictness};
 use super::jsonrpc::{self, Id};
-use super::{Binding, Dialect, Error, Fault, Operation, Version, rest, v03};
+use super::{Binding, Dialect, Error, Fault, Operation, Sighting, Version, rest, v03};
 
 pub const EVENT_KEYS: [&str; 4] = ["task", "message", "statusUpdate", "artifactUpdate"];
 
@@ -32,6 +32,11 @@ impl<'a> Reply<'a> {
     /// Checks as much as a reply that passes unchanged needs, and returns its error if it is one.
     pub fn glance(&self) -> Result<Option<Error>, Fault> {
         self.open(Strictness::Outermost).map(Result::err)
+    }
+
+    /// Needs less of a reply than `read` does, since one that passes unchanged may be in any shape.
+    pub fn sighting(&self) -> Option<Sighting> {
+        self.open(Strictness::Structure).ok()?.ok()?.as_object().map(Sighting::of)
     }
 
     pub fn read(&self) -> Result<Outcome<'_>, Fault> {

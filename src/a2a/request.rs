@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::grpc::{self, Schema};
 use super::json::{Json, Object, Strictness};
 use super::jsonrpc::{self, Envelope, Id};
-use super::{Binding, Dialect, Fault, Operation, Subjects, Version, bridge, params, rest, v03};
+use super::{Binding, Dialect, Fault, ListFilter, Operation, Subjects, Version, bridge, params, rest, v03};
 
 /// A request as it arrived. It is kept, since it may have to be written in a second dialect.
 pub enum Inbound {
@@ -32,6 +32,7 @@ pub struct Request<'a> {
 }
 
 /// A request ready for an agent.
+#[derive(Default)]
 pub struct Outbound {
     pub method: &'static str,
     /// What follows the endpoint's path, or for gRPC the whole path.
@@ -100,6 +101,10 @@ impl Request<'_> {
     /// Checks the params and returns what they refer to.
     pub fn inspect(&self) -> Result<Subjects, Fault> {
         params::inspect(&self.params, self.operation, self.dialect.version())
+    }
+
+    pub fn list_filter(&self) -> Result<ListFilter, Fault> {
+        ListFilter::read(&self.params)
     }
 
     pub fn write(self, to: Dialect, tenant: Option<&str>, id: &Id) -> Result<Outbound, Fault> {

@@ -22,12 +22,23 @@ impl State {
     /// ProtoJSON leaves it out.
     pub const UNSPECIFIED: Self = Self(0);
 
+    /// Those that a task can leave without being told to.
+    pub const UNDER_WAY: [Self; 4] = [Self(0), Self(1), Self(2), Self(8)];
+
+    pub fn numbered(number: u8) -> Option<Self> {
+        Some(Self(number.into())).filter(|state| state.0 < NAMES.len())
+    }
+
+    pub fn number(self) -> u8 {
+        self.0 as u8
+    }
+
     pub fn read(name: &Json<'_>) -> Option<Self> {
         match name.leaf()? {
             r#""cancelled""# | r#""TASK_STATE_CANCELLED""# => Some(Self(5)),
             name => {
-                let number = || name.parse().ok().filter(|number| *number < NAMES.len());
-                NAMES.iter().position(|(v1, v03)| name == *v1 || name == *v03).or_else(number).map(Self)
+                let named = NAMES.iter().position(|(v1, v03)| name == *v1 || name == *v03);
+                named.map(Self).or_else(|| Self::numbered(name.parse().ok()?))
             }
         }
     }
@@ -50,7 +61,7 @@ impl State {
         self.is_terminal() || self.is_interrupted()
     }
 
-    pub(super) fn v1_name(self) -> Json<'static> {
+    pub fn v1_name(self) -> Json<'static> {
         Json::raw(NAMES[self.0].0)
     }
 

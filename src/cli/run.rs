@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, Runtime};
@@ -12,6 +13,7 @@ use crate::config::{self, Inputs};
 use crate::egress::Connector;
 use crate::runtime::{Doorbell, Supervisor};
 use crate::server::{Server, Sockets};
+use crate::store::Sqlite;
 use crate::telemetry::log;
 
 /// How long calls that are ended at shutdown get to tell their callers.
@@ -30,9 +32,10 @@ pub fn run(path: PathBuf) -> Result<(), Errors> {
     let sockets = Sockets::bind(&listeners)?;
     let connector = Connector::new()?;
     let _log = log::start();
+    let store = Arc::new(Sqlite::start(&config.state)?);
     // The usual soft limit of 1,024 would allow only 500 streams.
     let open_files = rlimit::increase_nofile_limit(u64::MAX).ok();
-    let mut supervisor = Supervisor::start(path, config, inputs, connector, background.handle().clone());
+    let mut supervisor = Supervisor::start(path, config, inputs, connector, store, background.handle().clone());
     let server = Server::start(sockets, supervisor.live())?;
     let [admin, grpc] = [listeners.admin, listeners.grpc].map(|address| address.map(tracing::field::display));
     tracing::info!(listen = %listeners.public, admin, grpc, %catalog, open_files, "legation {} is serving", env!("CARGO_PKG_VERSION"));

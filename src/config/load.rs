@@ -8,16 +8,17 @@ use super::document::Document;
 use super::policy::Policies;
 use super::scalar::{Parsed, Table};
 use super::schema::{CallerEntry, File, SourceEntry};
+use super::server::NEEDS_RESTART;
 use super::source::Context;
 use super::{
     ANONYMOUS, Caller, Config, Diagnostic, Diagnostics, Inputs, Kind, Listeners, Place, Policy, PublicUrl, Source,
-    is_valid_name,
+    StateSettings, is_valid_name,
 };
 
 const MAX_INCLUDED_FILES: usize = 20_000;
 
-/// Reads the config at `path`. A running proxy passes its listeners, which a reload cannot change.
-pub fn load(path: &Path, running: Option<&Listeners>, inputs: &mut Inputs) -> Result<Config, Diagnostics> {
+/// Reads the config at `path`. A running proxy passes its config, not all of which a reload can change.
+pub fn load(path: &Path, running: Option<&Config>, inputs: &mut Inputs) -> Result<Config, Diagnostics> {
     let (document, mut main) = read(path, inputs)?;
     // Most likely a file caught between truncation and writing, or a mount that failed.
     if document.is_blank() {
@@ -50,6 +51,7 @@ fn read_included(path: &Path, inputs: &mut Inputs) -> Result<(Arc<Document>, Fil
     let sections = [
         ("include", file.include.is_some()),
         ("server", file.server.is_some()),
+        ("state", file.state.is_some()),
         ("log", file.log.is_some()),
         ("catalog", file.catalog.is_some()),
         ("egress", file.egress.is_some()),
@@ -132,15 +134,21 @@ fn compile(
     document: &Arc<Document>,
     main: File,
     mut definitions: Definitions,
-    running: Option<&Listeners>,
+    running: Option<&Config>,
     inputs: &mut Inputs,
 ) -> Result<Config, Diagnostics> {
     let (mut errors, mut warnings) = (Diagnostics::default(), Diagnostics::default());
     let (server, catalog) = (main.server.unwrap_or_default(), main.catalog.unwrap_or_default());
     let server_place = Place::new(document, "server");
     let wanted = Listeners::of(&server);
-    let listeners = running.unwrap_or(&wanted).clone();
+    let listeners = running.map_or(&wanted, |it| &it.listeners).clone();
     listeners.warn_of_changes(&wanted, &server_place, &mut warnings);
+    let state_place = Place::new(document, "state");
+    let wanted_state = StateSettings::of(&main.state.unwrap_or_default(), &state_place);
+    let state = running.map_or(&wanted_state, |it| &it.state).clone();
+    if state != wanted_state {
+        warnings.push(state_place.says(NEEDS_RESTART));
+    }
     // The config has to hold after a restart too.
     let public_url = PublicUrl::of(&server, wanted.public, &server_place)
         .and_then(|_| PublicUrl::of(&server, listeners.public, &server_place));
@@ -190,6 +198,7 @@ fn compile(
     Ok(Config {
         grpc_public_address: listeners.grpc_public_address(&server, &public_url),
         listeners,
+        state,
         public_url,
         server,
         log: main.log.unwrap_or_default(),

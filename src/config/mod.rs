@@ -17,6 +17,7 @@ mod secret;
 mod server;
 mod skills;
 mod source;
+mod state;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -32,10 +33,12 @@ pub use schema::{CardAccess, CatalogSection, EgressSection, LogFormat, LogSectio
 pub use secret::Secret;
 pub use server::{Listeners, PublicUrl};
 pub use source::{Exposure, Kind, Protocol, Reach, Source, is_valid_name};
+pub use state::StateSettings;
 
 /// A whole config whose names all resolve.
 pub struct Config {
     pub listeners: Listeners,
+    pub state: StateSettings,
     pub public_url: PublicUrl,
     /// `None` while gRPC is off.
     pub grpc_public_address: Option<String>,

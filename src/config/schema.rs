@@ -21,6 +21,7 @@ pub struct File {
     pub include: Option<Vec<Parsed<String>>>,
     pub server: Option<ServerSection>,
     pub log: Option<LogSection>,
+    pub state: Option<StateSection>,
     pub catalog: Option<CatalogSection>,
     pub egress: Option<EgressSection>,
     pub webhooks: Option<WebhooksSection>,
@@ -131,6 +132,29 @@ impl Default for CatalogSection {
     }
 }
 
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table of state settings")]
+pub struct StateSection {
+    pub path: Parsed<String>,
+    pub task_retention_days: Within<1, 36_500>,
+    pub max_bytes: Within<{ 1 << 17 }, { 1 << 40 }>,
+}
+
+impl Default for StateSection {
+    fn default() -> Self {
+        Self { path: Parsed("legation.db".into()), task_retention_days: Within(30), max_bytes: Within(4 << 30) }
+    }
+}
+
+/// Whether a source's tasks belong to the caller that started them.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "lowercase")]
+pub enum TaskAccess {
+    #[default]
+    Private,
+    Shared,
+}
+
 /// Who may learn that an agent exists and read its card.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "lowercase")]
@@ -188,6 +212,8 @@ pub struct SourceEntry {
     #[serde(default)]
     pub forward_headers: Vec<String>,
     pub send_caller: Option<bool>,
+    #[serde(default)]
+    pub tasks: TaskAccess,
     #[serde(default)]
     pub published: Patterns,
     #[serde(default)]

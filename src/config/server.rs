@@ -9,6 +9,8 @@ use sha2::{Digest, Sha256};
 use super::address::parse_http_url;
 use super::{Diagnostic, Diagnostics, Origin, Place, ServerSection};
 
+pub(super) const NEEDS_RESTART: &str = "this change needs a restart; until then the old value holds";
+
 /// The settings that only a restart can change.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listeners {
@@ -52,7 +54,7 @@ impl Listeners {
             ("threads", self.threads != wanted.threads),
         ];
         for (key, _) in changes.into_iter().filter(|(_, changed)| *changed) {
-            warnings.push(place.at(key).says("this change needs a restart; until then the old value holds"));
+            warnings.push(place.at(key).says(NEEDS_RESTART));
         }
     }
 }

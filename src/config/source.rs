@@ -9,7 +9,7 @@ use http::header::AUTHORIZATION;
 
 use super::policy::Policies;
 use super::scalar::Parsed;
-use super::schema::{PeerAgentEntry, SourceEntry};
+use super::schema::{PeerAgentEntry, SourceEntry, TaskAccess};
 use super::{Address, CardAccess, Diagnostic, Diagnostics, Inputs, Origin, Patterns, Place, Policy, Secret, skills};
 use crate::a2a::card::{Card, Skill};
 use crate::a2a::{Binding, Version};
@@ -55,6 +55,7 @@ pub struct Source {
     pub headers: Vec<(HeaderName, Secret)>,
     pub forward_headers: Vec<HeaderName>,
     pub send_caller: bool,
+    pub has_private_tasks: bool,
     /// Limits the source as a whole.
     pub policy: Policy,
     /// Matched against aliases. The alias of a source's only agent is the source's name.
@@ -206,6 +207,7 @@ impl Source {
             headers,
             forward_headers,
             send_caller: entry.send_caller.unwrap_or(kind == Kind::Agent),
+            has_private_tasks: entry.tasks == TaskAccess::Private,
             policy: context.policies.named(entry.policy.as_deref(), &place)?.unwrap_or_default(),
             published: entry.published,
             exposure: Arc::new(exposure),

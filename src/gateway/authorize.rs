@@ -12,6 +12,8 @@ use crate::catalog::Agent;
 use crate::config::{Bounds, Config};
 use crate::egress::check_webhook;
 use crate::runtime::{Lease, Snapshot};
+use crate::store::Store;
+use crate::tasks::Ledger;
 use crate::upstream::Failure;
 
 /// A call that has passed every check and been counted against every limit.
@@ -19,6 +21,8 @@ pub struct Permit {
     pub(super) call: Call,
     pub(super) plan: Plan,
     pub(super) lease: Lease,
+    /// `None` if the source's tasks are shared.
+    pub(super) ledger: Option<Box<Ledger>>,
     pub(super) bounds: Bounds,
     seats: Vec<Seat>,
     pub(super) config: Arc<Config>,
@@ -36,7 +40,12 @@ impl Permit {
     }
 }
 
-pub async fn authorize(snapshot: &Snapshot, target: Target, mut call: Call) -> Result<Permit, Refusal> {
+pub async fn authorize(
+    snapshot: &Snapshot,
+    store: &Arc<dyn Store>,
+    target: Target,
+    mut call: Call,
+) -> Result<Permit, Refusal> {
     let Target { identity, agent, bounds } = target;
     let operation = call.operation;
     if !identity.may(operation) {
@@ -46,6 +55,13 @@ pub async fn authorize(snapshot: &Snapshot, target: Target, mut call: Call) -> R
             _ => "this caller lacks the scope `read`",
         };
         return Err(Refusal::new(Reason::ScopeMissing, message));
+    }
+    let source = &agent.link.source;
+    let ledger = || Ledger::new(store.clone(), source.name.clone(), agent.name.clone(), identity.caller.name.clone());
+    // Without a card there is nothing to forward, and so no reason to claim a context.
+    let mut ledger = (source.has_private_tasks && call.plan.is_some()).then(ledger).map(Box::new);
+    if let Some(ledger) = &mut ledger {
+        Box::pin(ledger.admit(operation, &call.subjects)).await?;
     }
     let network = &snapshot.setup.network;
     for url in &call.subjects.webhook_urls {
@@ -67,7 +83,7 @@ pub async fn authorize(snapshot: &Snapshot, target: Target, mut call: Call) -> R
     Limiter::take_all(&agent.limiters)
         .map_err(|wait| Refusal::new(Reason::RateLimited, "this agent is over its rate limit").retry_after(wait))?;
     let lease = Lease::new(snapshot, identity, agent, operation, destination);
-    Ok(Permit { call, plan, lease, bounds, seats, config: snapshot.setup.config.clone() })
+    Ok(Permit { call, plan, lease, ledger, bounds, seats, config: snapshot.setup.config.clone() })
 }
 
 fn take_seats(caller: &Limiter, agent: &Agent, is_reply: bool) -> Result<Vec<Seat>, Refusal> {

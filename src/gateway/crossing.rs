@@ -5,6 +5,7 @@ use bytes::Bytes;
 use super::{Reason, Refusal};
 use crate::a2a::json::{Json, Object};
 use crate::a2a::{Asker, Binding, Dialect, Error, Fault, Operation, Reply, write_result};
+use crate::tasks::Ledger;
 use crate::upstream::Failure;
 
 /// Something that the agent said, ready for the caller.
@@ -31,6 +32,13 @@ impl Crossing {
         match Reply::new(self.from, self.operation, &bytes).and_then(|reply| reply.glance()).map_err(malformed)? {
             Some(error) => agent_error(error, Some(bytes)),
             None => Ok(Piece::Result(bytes)),
+        }
+    }
+
+    /// Records the task that `bytes` name. It comes before the caller sees them.
+    pub async fn record(self, bytes: &[u8], ledger: &mut Ledger) {
+        if let Some(sighting) = Reply::new(self.from, self.operation, bytes).ok().and_then(|reply| reply.sighting()) {
+            ledger.observe(sighting).await;
         }
     }
 

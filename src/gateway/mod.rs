@@ -8,6 +8,7 @@ mod authorize;
 mod cards;
 mod crossing;
 mod forward;
+mod list;
 mod parse;
 mod recognize;
 mod refusal;

@@ -60,6 +60,10 @@ pub fn parse(
             request = request.streaming();
         }
         let operation = request.operation;
+        if operation == Operation::ListTasks && agent.link.source.has_private_tasks {
+            // The records answer it.
+            return Ok(Plan { endpoint, operation, outbound: Outbound::default() });
+        }
         request.write(endpoint.dialect, endpoint.tenant.as_deref(), &asker.id).map(|outbound| Plan {
             endpoint,
             operation,

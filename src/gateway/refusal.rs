@@ -8,6 +8,7 @@ use crate::a2a::{Code, Error, Fault};
 use crate::access::{Overflow, Stranger};
 use crate::egress::DialError;
 use crate::runtime::Withdrawal;
+use crate::tasks::Denial;
 use crate::upstream::Failure;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +29,8 @@ pub enum Reason {
     /// An error that A2A itself defines.
     Protocol(Code),
     WebhookDenied,
+    ContextDenied,
+    StateUnavailable,
     Overloaded,
     ShuttingDown,
     NoCard,
@@ -62,6 +65,8 @@ impl Reason {
             Self::BodyEncoded => (Code::for_status(415), "body_encoded"),
             Self::Protocol(code) => (code, code.label()),
             Self::WebhookDenied => (Code::INVALID_PARAMS, "webhook_denied"),
+            Self::ContextDenied => (Code::INVALID_PARAMS, "context_denied"),
+            Self::StateUnavailable => (Code::for_status(503), "state_unavailable"),
             Self::Overloaded => (Code::for_status(503), "overloaded"),
             Self::ShuttingDown => (Code::for_status(503), "shutting_down"),
             Self::NoCard => (Code::for_status(503), "no_card"),
@@ -140,6 +145,22 @@ impl From<Overflow> for Refusal {
             Overflow::TooLarge(_) => Self::new(Reason::BodyTooLarge, message),
             Overflow::OverBudget => Self::new(Reason::Overloaded, message).retry_after(Duration::from_secs(1)),
         }
+    }
+}
+
+impl From<Denial> for Refusal {
+    fn from(denial: Denial) -> Self {
+        let reason = match denial {
+            Denial::NoSuchTask => Reason::Protocol(Code::TASK_NOT_FOUND),
+            Denial::ForeignContext => Reason::ContextDenied,
+            Denial::OverLimit => Reason::Protocol(Code::INVALID_PARAMS),
+            Denial::Unavailable(cause) => {
+                let refusal =
+                    Self::new(Reason::StateUnavailable, "the proxy cannot use its task records; the call was not sent");
+                return refusal.detail(cause).retry_after(Duration::from_secs(1));
+            }
+        };
+        Self::new(reason, denial.to_string())
     }
 }
 

@@ -11,6 +11,7 @@ use super::{Piece, Refusal};
 use crate::a2a::json::{Json, Object};
 use crate::a2a::{Asker, Code, Course, Dialect, Fault, Fold, Operation, sse};
 use crate::access::Overflow;
+use crate::tasks::Ledger;
 use crate::upstream::{Failure, Frame, Frames};
 
 pub struct Relay {
@@ -18,6 +19,9 @@ pub struct Relay {
     frames: Option<Box<Frames>>,
     crossing: Crossing,
     course: Course,
+    ledger: Option<Box<Ledger>>,
+    /// A frame that waits for its record to be written.
+    held: Option<Frame>,
     idle_timeout: Duration,
     /// Read, or made, before the stream was opened to the caller.
     pub(super) ahead: VecDeque<Piece>,
@@ -27,12 +31,19 @@ pub struct Relay {
 }
 
 impl Relay {
-    pub(super) fn new(frames: Box<Frames>, crossing: Crossing, idle_timeout: Duration) -> Self {
+    pub(super) fn new(
+        frames: Box<Frames>,
+        crossing: Crossing,
+        ledger: Option<Box<Ledger>>,
+        idle_timeout: Duration,
+    ) -> Self {
         let course = Course::new(crossing.from, crossing.operation);
         Self {
             frames: Some(frames),
             crossing,
             course,
+            ledger,
+            held: None,
             idle_timeout,
             ahead: VecDeque::new(),
             skips_opening_task: false,
@@ -96,6 +107,18 @@ impl Relay {
     }
 
     async fn next_frame(&mut self, asker: &Asker) -> Result<Option<Frame>, Refusal> {
+        if self.held.is_none() {
+            self.held = self.read_frame(asker).await?;
+        }
+        match (&self.held, &mut self.ledger) {
+            (Some(Frame::Event(event)), Some(ledger)) => self.crossing.record(&sse::data(event), ledger).await,
+            (Some(Frame::Message(message)), Some(ledger)) => self.crossing.record(message, ledger).await,
+            _ => {}
+        }
+        Ok(self.held.take())
+    }
+
+    async fn read_frame(&mut self, asker: &Asker) -> Result<Option<Frame>, Refusal> {
         let Some(frames) = &mut self.frames else { return Ok(None) };
         let frame =
             timeout(self.idle_timeout, frames.next()).await.unwrap_or(Err(Failure::TimedOut(self.idle_timeout)))?;

@@ -12,7 +12,7 @@ use super::{Permit, Piece, Refusal, Relay};
 use crate::a2a::card::Card;
 use crate::a2a::json::{Json, Object, Strictness};
 use crate::a2a::{Asker, Code, Dialect, Fault, Operation, Request, State, sse};
-use crate::upstream::{Answer, Body, Failure, Sender};
+use crate::upstream::{Answer, Body, Failure, Frame, Sender};
 
 /// How long a stream's headers wait for its first event, so that an error can be given as one.
 const FIRST_EVENT_PATIENCE: Duration = Duration::from_millis(250);
@@ -47,7 +47,10 @@ pub(super) struct Trip<'a> {
 impl Trip<'_> {
     /// The rare steps are boxed, so that their state is not part of every call.
     pub async fn run(&self) -> Result<Reply, Refusal> {
-        let Permit { call, plan, .. } = self.permit;
+        let Permit { call, plan, ledger, .. } = self.permit;
+        if let (Operation::ListTasks, Some(ledger)) = (call.operation, ledger) {
+            return Box::pin(self.list(ledger)).await.map(Reply::whole);
+        }
         if plan.endpoint.dialect == Dialect::Bridge
             && let Some(task_id) = call.subjects.task_id.as_deref().filter(|_| call.operation.sends())
         {
@@ -65,10 +68,14 @@ impl Trip<'_> {
         let answer = answer.inspect_err(|failure| self.sender.link.note_failure(failure))?;
         let (status, retry_after) = (answer.status, answer.retry_after);
         let crossing = self.crossing(plan);
+        let mut ledger = self.permit.ledger.clone();
+        if let (Body::Whole(Frame::Message(bytes)), Some(ledger)) = (&answer.body, &mut ledger) {
+            Box::pin(crossing.record(bytes, ledger)).await;
+        }
         let content = match answer.body {
             Body::Stream(frames) => {
-                Box::pin(self.open(Box::new(Relay::new(frames, crossing, self.permit.bounds.stream_idle_timeout))))
-                    .await?
+                let relay = Relay::new(frames, crossing, ledger, self.permit.bounds.stream_idle_timeout);
+                Box::pin(self.open(Box::new(relay))).await?
             }
             Body::Whole(frame) => match data_of(frame)?.map_or_else(Ok, |bytes| self.whole(bytes, crossing)) {
                 error @ Ok(Piece::Error(..)) => Content::Whole(error?),

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 
 use super::Setup;
 use crate::catalog::Catalog;
+use crate::store::Store;
 use crate::telemetry::{Metrics, SourceHealth};
 
 /// Everything that one request decides by. It never changes; a new one takes its place.
@@ -50,6 +51,7 @@ pub(super) enum Phase {
 
 pub struct Live {
     pub metrics: Metrics,
+    pub store: Arc<dyn Store>,
     snapshot: ArcSwap<Snapshot>,
     phase: AtomicU8,
     /// Rises whenever an open call may have lost its right to go on.
@@ -57,9 +59,10 @@ pub struct Live {
 }
 
 impl Live {
-    pub(super) fn new(snapshot: Snapshot) -> Self {
+    pub(super) fn new(snapshot: Snapshot, store: Arc<dyn Store>) -> Self {
         Self {
             metrics: Metrics::new(),
+            store,
             snapshot: ArcSwap::from_pointee(snapshot),
             phase: AtomicU8::new(Phase::Starting as u8),
             epoch: watch::Sender::new(0),

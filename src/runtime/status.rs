@@ -17,6 +17,7 @@ pub fn status(live: &Live) -> Value {
         "ready": live.is_ready(),
         "open_connections": live.metrics.open_connections.get(),
         "open_streams": live.metrics.open_streams.get(),
+        "state": { "path": config.state.path.to_string_lossy(), "last_error": live.store.trouble() },
         "last_reload": {
             "result": if load.errors.is_empty() { "ok" } else { "rejected" },
             "at": load.at.to_rfc3339_opts(SecondsFormat::Millis, true),

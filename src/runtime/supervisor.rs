@@ -16,6 +16,7 @@ use super::{Live, Setup, Snapshot};
 use crate::catalog::Discovery;
 use crate::config::{self, Config, Inputs, LogFormat};
 use crate::egress::Connector;
+use crate::store::Store;
 use crate::telemetry::{log, printable};
 
 /// A dead source must not keep the proxy out of its load balancer.
@@ -60,7 +61,14 @@ pub struct Supervisor {
 
 impl Supervisor {
     /// `config` was read from `path` and `inputs`. Discovery runs on `background`.
-    pub fn start(path: PathBuf, config: Config, mut inputs: Inputs, connector: Connector, background: Handle) -> Self {
+    pub fn start(
+        path: PathBuf,
+        config: Config,
+        mut inputs: Inputs,
+        connector: Connector,
+        store: Arc<dyn Store>,
+        background: Handle,
+    ) -> Self {
         let (discovered, touched) = (Doorbell::new(), Doorbell::new());
         let ring = |bell: &Doorbell| {
             let bell = bell.clone();
@@ -76,7 +84,7 @@ impl Supervisor {
         };
         let mut supervisor = Self {
             path,
-            live: Arc::new(Live::new(offline)),
+            live: Arc::new(Live::new(offline, store)),
             connector,
             discovery: Discovery::new(background, ring(&discovered)),
             discovered,
@@ -121,7 +129,7 @@ impl Supervisor {
     pub fn reload(&mut self) {
         let before = self.live.snapshot().setup.clone();
         let mut inputs = Inputs::default();
-        let (config, errors) = match config::load(&self.path, Some(&before.config.listeners), &mut inputs) {
+        let (config, errors) = match config::load(&self.path, Some(&before.config), &mut inputs) {
             Ok(config) => (Arc::new(config), Vec::new()),
             // The last good config reads its secrets again, so that a revocation never waits on a typo.
             Err(errors) => (before.config.clone(), errors.lines()),

@@ -11,6 +11,7 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: &Snapshot) {
     let (live, request) = (exchange.live, exchange.request());
     let (status, content_type, body) = match (&request.method, request.uri.path()) {
         (&Method::GET | &Method::HEAD, "/metrics") => {
+            live.metrics.state_writable.set(live.store.trouble().is_none().into());
             (StatusCode::OK, prometheus::TEXT_FORMAT, live.metrics.render(snapshot.source_health()))
         }
         (&Method::GET | &Method::HEAD, "/status") => (StatusCode::OK, JSON, format!("{:#}\n", runtime::status(live))),

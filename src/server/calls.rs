@@ -84,7 +84,7 @@ async fn permit(
     };
     let (request, record) = exchange.request_and_record();
     let call = gateway::parse(inbound, &request.headers, request.uri.query(), &target, asker, record)?;
-    gateway::authorize(snapshot, target, call).await
+    gateway::authorize(snapshot, &exchange.live.store, target, call).await
 }
 
 /// The message names the agent, so it is read under the caller's limits alone, and then admitted.

@@ -15,6 +15,8 @@ EXPECTED = [
     '"ROLE_AGENT","parts":[{"text":"dlrow olleh"}]',
     '{"text":"2 words","kind":"text"}',
     "dlrow olleh",
+    '"totalSize":1',
+    '"totalSize":0',
     "UNAUTHENTICATED",
     '"state": "up"',
 ]

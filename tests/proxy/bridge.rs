@@ -29,7 +29,7 @@ impl Bridge {
         let script = bridge.clone();
         mock.answer(move |seen| script.answer(seen));
         let proxy = Proxy::start(
-            &(source("peers.cb", &mock.url) + "protocol = \"copilot-bridge\"\n" + TESTER + ALLOW_LOOPBACK),
+            &(private_source("peers.cb", &mock.url) + "protocol = \"copilot-bridge\"\n" + TESTER + ALLOW_LOOPBACK),
         )
         .await;
         (bridge, proxy)
@@ -190,12 +190,17 @@ async fn what_the_bridge_would_misread_is_refused() {
     with_file["params"]["message"]["parts"][0] = json!({ "url": "https://files.example/a" });
     proxy.call("cb.bot", &with_file).await.assert_refused(200, "CONTENT_TYPE_NOT_SUPPORTED");
 
+    proxy.call("cb.bot", &send("start")).await.assert_result();
+    *bridge.state.lock().unwrap() = "completed";
     let mut configured = send("more");
     configured["params"]["configuration"] = json!({ "task_id": "t1" });
     for call in [answering(send("more")), configured] {
         proxy.call("cb.bot", &call).await.assert_refused(200, "UNSUPPORTED_OPERATION");
     }
-    assert!(bridge.mock.calls().iter().all(|seen| seen.json["method"] == "GetTask"));
+    assert!(bridge.mock.calls()[1..].iter().all(|seen| seen.json["method"] == "GetTask"));
+    proxy
+        .rewrite(&(source("peers.cb", &bridge.mock.url) + "protocol = \"copilot-bridge\"\n" + TESTER + ALLOW_LOOPBACK))
+        .await;
     proxy.call("cb.bot", &rpc("tasks/resubscribe", json!({ "id": "t2" }))).await.assert_refused(200, "TASK_NOT_FOUND");
 }
 

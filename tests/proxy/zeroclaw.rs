@@ -59,7 +59,8 @@ async fn gateway(generation: fn(&Seen) -> Response, pin: &str) -> (Mock, Proxy, 
     let peer = Mock::gateway(&["scribe"]).await;
     peer.fail(CARD_PATH, 503);
     peer.answer(move |seen| guarded(seen, generation));
-    let config = format!("{}token = \"zc_token\"\n{pin}\n{TESTER}{ALLOW_LOOPBACK}", source("peers.zc", &peer.url));
+    let config =
+        format!("{}token = \"zc_token\"\n{pin}\n{TESTER}{ALLOW_LOOPBACK}", private_source("peers.zc", &peer.url));
     (peer.clone(), Proxy::start(&config).await, config)
 }
 

@@ -1,10 +1,10 @@
 //! From 0.3 to the model. It also takes the mixtures of 0.3 and 1.0 that real agents write.
 
-use chrono::{DateTime, NaiveDateTime, SecondsFormat};
+use chrono::SecondsFormat;
 
 use super::{FILE_KEYS, KINDS, WRAPPED_DATA};
 use crate::a2a::json::{Json, Object, Strictness};
-use crate::a2a::{Fault, Operation, State};
+use crate::a2a::{Fault, Operation, State, timestamp};
 
 pub fn params(operation: Operation, params: &mut Object<'_>) -> Result<(), Fault> {
     match operation {
@@ -80,11 +80,8 @@ fn task(task: &mut Object<'_>) -> Result<(), Fault> {
 
 fn status(status: &mut Object<'_>) -> Result<(), Fault> {
     status.map("state", |state| State::read(state).map(State::v1_name));
-    // 1.0 wants UTC with a `Z`. Some agents write an offset, and some no zone at all.
-    status.map("timestamp", |timestamp| {
-        let text = timestamp.as_str().filter(|text| !text.ends_with('Z'))?;
-        let zoned = DateTime::parse_from_rfc3339(&text).map(|time| time.to_utc());
-        let time = zoned.or_else(|_| text.parse().map(|time: NaiveDateTime| time.and_utc())).ok()?;
+    status.map("timestamp", |text| {
+        let time = timestamp::read(&text.as_str().filter(|text| !text.ends_with('Z'))?)?;
         Some(Json::string(&time.to_rfc3339_opts(SecondsFormat::AutoSi, true)))
     });
     status.edit("message", agent_message)

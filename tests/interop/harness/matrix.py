@@ -76,8 +76,6 @@ AGENTS = [
         python("sdk-v03", "agent_v03.py"),
         ("0.3",),
         ("JSONRPC", "HTTP+JSON"),
-        # Protocol 0.3 has no such operation.
-        lacks=("list_tasks",),
     ),
 ]
 
@@ -102,10 +100,16 @@ GAPS = {
 
 # What a client and an agent cannot do with no proxy between them.
 DIRECT_GAPS = {
-    # A 0.3 agent opens a subscription with the next update.
-    ("py1", "v03"): ("task_first",),
+    # A 0.3 agent opens a subscription with the next update, and cannot list tasks.
+    ("py1", "v03"): ("task_first", "list_tasks"),
     # Over HTTP+JSON it also sends errors without a code, and cannot list or delete webhooks.
-    ("py1rest", "v03"): ("task_first", "error_codes", "list_webhooks", "delete_webhook"),
+    ("py1rest", "v03"): (
+        "task_first",
+        "list_tasks",
+        "error_codes",
+        "list_webhooks",
+        "delete_webhook",
+    ),
 }
 
 

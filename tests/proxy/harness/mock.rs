@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use axum::Router;
@@ -108,6 +109,32 @@ impl Mock {
         card["supportedInterfaces"] =
             json!([{ "url": "/rpc", "protocolBinding": binding, "protocolVersion": version }]);
         mock.serve(CARD_PATH, card);
+        mock
+    }
+
+    /// Starts a new task for each send, in the state that its text names, and gets tasks as
+    /// completed. `version` is the one that it speaks.
+    pub async fn with_tasks(version: &'static str) -> Self {
+        let (mock, started) = (Self::speaking("JSONRPC", version).await, AtomicUsize::new(0));
+        let feed = mock.clone();
+        mock.answer(move |seen| {
+            let (params, is_v1) = (&seen.json["params"], version == "1.0");
+            let message = &params["message"];
+            let new_id = || format!("task-{}", started.fetch_add(1, Relaxed));
+            let id = params["id"].as_str().or(message["taskId"].as_str()).map_or_else(new_id, Into::into);
+            let state = message["parts"][0]["text"].as_str().unwrap_or("completed");
+            let state = if is_v1 { format!("TASK_STATE_{}", state.to_uppercase()) } else { state.into() };
+            let context = message["contextId"].as_str().map_or_else(|| format!("context-of-{id}"), Into::into);
+            let artifacts = json!([{ "artifactId": "a", "parts": [{ "text": "done" }] }]);
+            let task = json!({ "id": id, "contextId": context, "status": { "state": state }, "artifacts": artifacts });
+            let result = if is_v1 && message.is_object() { json!({ "task": task }) } else { task };
+            match seen.header("accept") {
+                Some("text/event-stream") => {
+                    feed.stream(format!("data: {}\n\n", json!({ "jsonrpc": "2.0", "id": 7, "result": result })))
+                }
+                _ => success(seen, result),
+            }
+        });
         mock
     }
 

@@ -17,8 +17,13 @@ pub const PATIENCE: Duration = Duration::from_secs(20);
 pub const TESTER: &str = "[callers.tester]\ntokens = [\"test-token\"]\nagents = [\"*\"]\n";
 pub const ALLOW_LOOPBACK: &str = "[egress]\nallowed_private_hosts = [\"127.0.0.1\"]\n";
 
-/// A source's table, published with all its skills. More keys may follow it.
+/// Its tasks are shared, so that a test can name one that it never started.
 pub fn source(table: &str, url: &str) -> String {
+    private_source(table, url) + "tasks = \"shared\"\n"
+}
+
+/// A source's table, published with all its skills. More keys may follow it.
+pub fn private_source(table: &str, url: &str) -> String {
     format!("[{table}]\nbase_url = \"{url}\"\npublished = true\nexposed_skills = [\"*\"]\n")
 }
 

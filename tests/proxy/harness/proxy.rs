@@ -75,15 +75,14 @@ impl Workspace {
 
     pub async fn start(self, config: &str) -> Proxy {
         self.write("legation.toml", self.config(config));
-        let child = self.command(&["run"]).stderr(File::create(self.path("log")).unwrap()).spawn().unwrap();
         let client = Client::builder().no_proxy().timeout(PATIENCE * 3).build().unwrap();
-        let mut proxy = Proxy { url: self.url(), files: self, child, client };
-        eventually("the proxy is ready", async || {
-            assert!(proxy.child.try_wait().unwrap().is_none(), "the proxy exited");
-            proxy.request(Method::GET, "/readyz").send().await.is_ok_and(|it| it.status().is_success())
-        })
-        .await;
+        let mut proxy = Proxy { url: self.url(), child: self.spawn(), files: self, client };
+        proxy.until_ready().await;
         proxy
+    }
+
+    fn spawn(&self) -> Child {
+        self.command(&["run"]).stderr(File::create(self.path("log")).unwrap()).spawn().unwrap()
     }
 
     fn command(&self, arguments: &[&str]) -> Command {
@@ -184,6 +183,22 @@ impl Proxy {
     pub async fn log_line(&self, needle: &str) -> String {
         eventually(&format!("the log has `{needle}`"), async || self.log().contains(needle)).await;
         self.log().lines().find(|line| line.contains(needle)).unwrap().to_owned()
+    }
+
+    /// Kills the process without warning, and starts another on the same files.
+    pub async fn crash_and_restart(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+        self.child = self.files.spawn();
+        self.until_ready().await;
+    }
+
+    async fn until_ready(&mut self) {
+        eventually("the proxy is ready", async || {
+            assert!(self.child.try_wait().unwrap().is_none(), "the proxy exited");
+            self.request(Method::GET, "/readyz").send().await.is_ok_and(|it| it.status().is_success())
+        })
+        .await;
     }
 
     pub fn signal(&self, signal: Signal) {

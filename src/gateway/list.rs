@@ -1,0 +1,115 @@
+//! Answers `ListTasks` from the records, which decide what is listed. The agent only adds detail.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use pingora_timeout::timeout;
+
+use super::crossing::Crossing;
+use super::trip::Trip;
+use super::{Piece, Refusal};
+use crate::a2a::json::{Json, Object};
+use crate::a2a::{Asker, Code, ListFilter, Operation, Sighting, State};
+use crate::store::{Query, Task};
+use crate::tasks::{self, Denial, Ledger};
+
+/// For each state that a task can leave while no caller is looking.
+const MAX_REFRESHED: usize = 50;
+const MAX_FETCHES: usize = 8;
+const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
+
+impl Trip<'_> {
+    pub(super) async fn list(&self, ledger: &Ledger) -> Result<Piece, Refusal> {
+        let filter = self.permit.call.inbound.read(&mut Asker::using(self.asker.dialect.binding()))?.list_filter()?;
+        let query = tasks::query(ledger, &filter)?;
+        let list = async |query| ledger.store.list(query).await.map_err(Denial::from);
+        let mut details = Details {
+            trip: self,
+            ledger,
+            filter: &filter,
+            tasks: HashMap::new(),
+            bytes: 0,
+            gave_up: AtomicBool::new(false),
+        };
+        // Only before the first page: it changes the order.
+        for state in State::UNDER_WAY.into_iter().filter(|_| query.after.is_none()) {
+            details
+                .fetch(
+                    &list(Query { state: Some(state), status_from: None, limit: MAX_REFRESHED, ..query.clone() })
+                        .await?
+                        .tasks,
+                )
+                .await;
+        }
+        let mut page = list(query).await?;
+        let has_more = page.tasks.len() > filter.page_size;
+        page.tasks.truncate(filter.page_size);
+        details.fetch(&page.tasks).await;
+
+        let listed = page
+            .tasks
+            .iter()
+            .map(|task| Json::Object(details.tasks.remove(&task.id).unwrap_or_else(|| tasks::stub(task))));
+        let result = Object::from([
+            ("tasks", Json::Array(listed.collect())),
+            (
+                "nextPageToken",
+                Json::string(&page.tasks.last().filter(|_| has_more).map(tasks::page_token).unwrap_or_default()),
+            ),
+            ("pageSize", Json::of(&filter.page_size)),
+            ("totalSize", Json::of(&page.total)),
+        ]);
+        Crossing { from: self.asker.dialect, operation: Operation::ListTasks, drops_history: false }
+            .write(result, self.asker, false)
+    }
+}
+
+/// Tasks as the agent has them now, as far as it will say.
+struct Details<'a> {
+    trip: &'a Trip<'a>,
+    ledger: &'a Ledger,
+    filter: &'a ListFilter,
+    tasks: HashMap<String, Object<'static>>,
+    bytes: usize,
+    /// The agent is down, or cannot get tasks at all.
+    gave_up: AtomicBool,
+}
+
+impl Details<'_> {
+    async fn fetch(&mut self, records: &[Task]) {
+        let Self { trip, ledger, filter, tasks, bytes, gave_up } = self;
+        let wanted = records.iter().filter(|record| !tasks.contains_key(&record.id));
+        let fetches: Vec<_> = wanted.map(|record| fetch_one(trip, ledger, record, gave_up)).collect();
+        let mut fetches = stream::iter(fetches).buffer_unordered(MAX_FETCHES);
+        while let Some(fetched) = fetches.next().await {
+            let Some((id, mut task)) = fetched else { continue };
+            filter.trim(&mut task);
+            *bytes += Json::Object(task.clone()).to_vec().len();
+            if *bytes <= trip.permit.bounds.max_response_bytes {
+                tasks.insert(id, task);
+            }
+        }
+    }
+}
+
+async fn fetch_one(
+    trip: &Trip<'_>,
+    ledger: &Ledger,
+    record: &Task,
+    gave_up: &AtomicBool,
+) -> Option<(String, Object<'static>)> {
+    if gave_up.load(Relaxed) {
+        return None;
+    }
+    match timeout(FETCH_TIMEOUT, trip.get_task(&record.id)).await {
+        Ok(Ok(Ok(task))) if task.text("id").as_deref() == Some(&record.id) => {
+            ledger.about(record).observe(Sighting::of(&task)).await;
+            return Some((record.id.clone(), task));
+        }
+        Ok(Ok(Err(Piece::Error(error, _)))) if error.code == Code::TASK_NOT_FOUND => {}
+        _ => gave_up.store(true, Relaxed),
+    }
+    None
+}

@@ -1,0 +1,81 @@
+//! Opens the state file, and refuses one that it must not touch.
+
+use std::fs::OpenOptions;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::time::Duration;
+
+use rusqlite::{Connection, OpenFlags, TransactionBehavior};
+
+use crate::config::StateSettings;
+use crate::store::Unavailable;
+
+/// "LGTN".
+const APPLICATION_ID: i64 = 0x4c47_544e;
+const SCHEMA_VERSION: i64 = 1;
+/// How long another program's lock may hold up a call.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Reads the whole file, and writes nothing. A file that is not there yet is fine.
+pub fn verify(path: &Path) -> Result<(), Unavailable> {
+    if !path.exists() {
+        return Ok(());
+    }
+    let connection = open_for_reading(path)?;
+    is_initialized(&connection)?;
+    match connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))?.as_str() {
+        "ok" => Ok(()),
+        _ => Err(Unavailable("it is damaged".into())),
+    }
+}
+
+pub fn open_for_reading(path: &Path) -> Result<Connection, Unavailable> {
+    let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
+    Ok(connection)
+}
+
+pub fn open_for_writing(settings: &StateSettings) -> Result<Connection, Unavailable> {
+    // It says who asked which agent what, and when. An existing file is not opened here: closing
+    // it again would drop the locks that SQLite holds on it.
+    if !settings.path.exists() {
+        let created = OpenOptions::new().append(true).create(true).mode(0o600).open(&settings.path);
+        created.map_err(|error| Unavailable(error.to_string()))?;
+    }
+    let mut connection = Connection::open_with_flags(&settings.path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
+    is_initialized(&connection)?;
+    // NORMAL survives the end of the process. Only the machine's can lose the last moments.
+    connection.execute_batch(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16777216",
+    )?;
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    if !is_initialized(&transaction)? {
+        transaction.execute_batch(include_str!("schema.sql"))?;
+        transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+        transaction.pragma_update(None, "user_version", SCHEMA_VERSION)?;
+    }
+    transaction.commit()?;
+    let page_bytes: i64 = connection.pragma_query_value(None, "page_size", |row| row.get(0))?;
+    connection.pragma_update(None, "max_page_count", (settings.max_bytes as i64 / page_bytes).max(1))?;
+    Ok(connection)
+}
+
+fn is_initialized(connection: &Connection) -> Result<bool, Unavailable> {
+    let number = |pragma| connection.pragma_query_value(None, pragma, |row| row.get::<_, i64>(0));
+    let tables: i64 = connection.query_row("SELECT count(*) FROM sqlite_schema", [], |row| row.get(0))?;
+    match (number("application_id")?, number("user_version")?) {
+        (APPLICATION_ID, SCHEMA_VERSION) => Ok(true),
+        (APPLICATION_ID, version) => Err(Unavailable(format!(
+            "its format is version {version}, and this legation reads version {SCHEMA_VERSION}"
+        ))),
+        (0, 0) if tables == 0 => Ok(false),
+        _ => Err(Unavailable("it belongs to another program".into())),
+    }
+}
+
+impl From<rusqlite::Error> for Unavailable {
+    fn from(error: rusqlite::Error) -> Self {
+        Self(error.to_string())
+    }
+}

@@ -1,0 +1,95 @@
+//! The SQL.
+
+use std::sync::Arc;
+
+use rusqlite::{Connection, OptionalExtension, Result, Row, ToSql, params};
+
+use crate::a2a::State;
+use crate::store::{Page, Query, Record, Task};
+
+const COLUMNS: &str = "id, agent, owner, context_id, state, status_at";
+
+pub fn put(connection: &Connection, record: &Record, now: i64) -> Result<bool> {
+    let claim_context = |source: &Arc<str>, id: &str, owner: &Arc<str>| {
+        let sql =
+            "INSERT INTO contexts VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET touched_at = ?4 WHERE owner = ?3";
+        Ok(connection.prepare_cached(sql)?.execute(params![source, id, owner, now])? == 1)
+    };
+    let (source, task) = match record {
+        Record::Context { source, id, owner } => return claim_context(source, id, owner),
+        Record::Task { source, task } => (source, task),
+    };
+    let sql = "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT DO UPDATE SET
+                   context_id = coalesce(context_id, ?5),
+                   state = iif(?6 != 0 AND (state = 0 OR ?7 >= status_at), ?6, state),
+                   status_at = iif(?6 != 0 AND (state = 0 OR ?7 >= status_at), ?7, status_at),
+                   touched_at = ?8
+               WHERE owner = ?4";
+    let values =
+        params![source, task.id, task.agent, task.owner, task.context_id, task.state.number(), task.status_at, now];
+    let is_owned = connection.prepare_cached(sql)?.execute(values)? == 1;
+    if let Some(context_id) = &task.context_id {
+        claim_context(source, context_id, &task.owner)?;
+    }
+    Ok(is_owned)
+}
+
+/// Removes up to `limit` old records of each kind, and returns whether there may be more.
+pub fn expire(connection: &Connection, before: i64, limit: u16) -> Result<bool> {
+    let mut more = false;
+    for table in ["tasks", "contexts"] {
+        let sql =
+            format!("DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE touched_at < ?1 LIMIT ?2)");
+        more |= connection.execute(&sql, params![before, limit])? == usize::from(limit);
+    }
+    Ok(more)
+}
+
+pub fn task(connection: &Connection, source: &str, id: &str) -> Result<Option<Task>> {
+    let sql = format!("SELECT {COLUMNS} FROM tasks WHERE source = ?1 AND id = ?2");
+    connection.prepare_cached(&sql)?.query_row([source, id], read_task).optional()
+}
+
+pub fn list(connection: &Connection, query: &Query) -> Result<Page> {
+    let state = query.state.map(State::number);
+    let optional: [(_, Option<&dyn ToSql>); 3] = [
+        (" AND context_id = ?", query.context_id.as_ref().map(|it| it as _)),
+        (" AND state = ?", state.as_ref().map(|it| it as _)),
+        (" AND status_at >= ?", query.status_from.as_ref().map(|it| it as _)),
+    ];
+    let mut filter = "owner = ? AND agent = ?".to_owned();
+    let mut values: Vec<&dyn ToSql> = vec![&query.owner, &query.agent];
+    for (condition, value) in optional.into_iter().filter_map(|(condition, value)| Some((condition, value?))) {
+        filter += condition;
+        values.push(value);
+    }
+    // Without statistics, SQLite cannot know that a context is the narrowest filter.
+    let tasks = if query.context_id.is_some() { "tasks INDEXED BY tasks_by_context" } else { "tasks" };
+    let count = match (&query.context_id, query.status_from) {
+        (None, None) => format!("SELECT coalesce(sum(count), 0) FROM task_counts WHERE {filter}"),
+        _ => format!("SELECT count(*) FROM {tasks} WHERE {filter}"),
+    };
+    // One transaction, so that the total agrees with the page.
+    let snapshot = connection.unchecked_transaction()?;
+    let total: i64 = snapshot.prepare_cached(&count)?.query_row(&*values, |row| row.get(0))?;
+    if let Some((status_at, id)) = &query.after {
+        filter += " AND (status_at, id) < (?, ?)";
+        values.extend([status_at as &dyn ToSql, id]);
+    }
+    let limit = query.limit as i64;
+    values.push(&limit);
+    let page = format!("SELECT {COLUMNS} FROM {tasks} WHERE {filter} ORDER BY status_at DESC, id DESC LIMIT ?");
+    let tasks = snapshot.prepare_cached(&page)?.query_map(&*values, read_task)?.collect::<Result<_>>()?;
+    Ok(Page { tasks, total: total as usize })
+}
+
+fn read_task(row: &Row<'_>) -> Result<Task> {
+    Ok(Task {
+        id: row.get(0)?,
+        agent: row.get(1)?,
+        owner: row.get(2)?,
+        context_id: row.get(3)?,
+        state: State::numbered(row.get(4)?).unwrap_or(State::UNSPECIFIED),
+        status_at: row.get(5)?,
+    })
+}

@@ -1,0 +1,121 @@
+//! The one thread that writes: whatever has queued up goes into one transaction.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+use chrono::Utc;
+use rusqlite::{Connection, TransactionBehavior};
+use tokio::sync::oneshot;
+
+use super::{file, queries};
+use crate::config::StateSettings;
+use crate::store::{Record, Unavailable};
+
+const MAX_BATCH: usize = 1024;
+/// No new work starts while records wait, so these come only from calls already under way.
+const MAX_UNWRITTEN: usize = 100_000;
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
+/// Small enough that a write never waits long behind it.
+const EXPIRY_BATCH: u16 = 500;
+
+/// Without a record, it only makes sure that the file is open.
+pub type Write = (Option<Record>, oneshot::Sender<Result<bool, Unavailable>>);
+
+pub enum Health {
+    Unopened,
+    Writable,
+    Failing(Unavailable),
+}
+
+pub struct Writer {
+    settings: StateSettings,
+    health: Arc<ArcSwap<Health>>,
+    connection: Option<Connection>,
+    unwritten: Vec<Record>,
+    /// While writes fail, when to try again. Otherwise, when to remove old records.
+    next_chore: Instant,
+}
+
+impl Writer {
+    pub fn new(settings: StateSettings, health: Arc<ArcSwap<Health>>) -> Self {
+        Self { settings, health, connection: None, unwritten: Vec::new(), next_chore: Instant::now() }
+    }
+
+    pub fn run(mut self, writes: &Receiver<Write>) {
+        loop {
+            if Instant::now() >= self.next_chore {
+                self.do_chore();
+            }
+            match writes.recv_timeout(self.next_chore.saturating_duration_since(Instant::now())) {
+                Ok(first) => self.write_batch([first].into_iter().chain(writes.try_iter().take(MAX_BATCH)).collect()),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+        }
+    }
+
+    fn write_batch(&mut self, batch: Vec<Write>) {
+        let outcome = match &**self.health.load() {
+            Health::Failing(trouble) => Err(trouble.clone()),
+            _ => self.commit(batch.iter().map(|(record, _)| record.as_ref())),
+        };
+        self.note(outcome.as_ref().err());
+        for (index, (record, reply)) in batch.into_iter().enumerate() {
+            if outcome.is_err() && self.unwritten.len() < MAX_UNWRITTEN {
+                self.unwritten.extend(record);
+            }
+            drop(reply.send(outcome.as_ref().map(|owned| owned[index]).map_err(Clone::clone)));
+        }
+    }
+
+    fn do_chore(&mut self) {
+        self.next_chore = Instant::now() + EXPIRY_INTERVAL;
+        if matches!(**self.health.load(), Health::Unopened) && !self.settings.path.exists() {
+            return;
+        }
+        // Old records go first: a full file may have room then.
+        let before = Utc::now().timestamp() - self.settings.retention.as_secs() as i64;
+        let more = self.connection().and_then(|connection| Ok(queries::expire(connection, before, EXPIRY_BATCH)?));
+        let unwritten = std::mem::take(&mut self.unwritten);
+        let outcome = more.and_then(|more| self.commit(unwritten.iter().map(Some)).map(|_| more));
+        match outcome {
+            Ok(true) => self.next_chore = Instant::now(),
+            Ok(false) => {}
+            Err(_) => self.unwritten = unwritten,
+        }
+        self.note(outcome.as_ref().err());
+    }
+
+    fn commit<'a>(&mut self, records: impl Iterator<Item = Option<&'a Record>>) -> Result<Vec<bool>, Unavailable> {
+        let transaction = self.connection()?.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let now = Utc::now().timestamp();
+        let owned = records.map(|record| record.map_or(Ok(true), |record| queries::put(&transaction, record, now)));
+        let owned = owned.collect::<Result<_, _>>()?;
+        transaction.commit()?;
+        Ok(owned)
+    }
+
+    fn connection(&mut self) -> Result<&mut Connection, Unavailable> {
+        let connection = self.connection.take().map_or_else(|| file::open_for_writing(&self.settings), Ok)?;
+        Ok(self.connection.insert(connection))
+    }
+
+    fn note(&mut self, trouble: Option<&Unavailable>) {
+        if trouble.is_some() {
+            self.next_chore = self.next_chore.min(Instant::now() + RETRY_INTERVAL);
+        }
+        let path = self.settings.path.to_string_lossy();
+        match (&**self.health.load(), trouble) {
+            (Health::Writable, None) | (Health::Failing(_), Some(_)) => return,
+            (Health::Unopened, None) => {}
+            (Health::Failing(_), None) => tracing::info!(path = &*path, "the state file can be written again"),
+            (_, Some(Unavailable(error))) => {
+                tracing::error!(path = &*path, error, "cannot write the state file; private sends get 503")
+            }
+        }
+        self.health.store(Arc::new(trouble.cloned().map_or(Health::Writable, Health::Failing)));
+    }
+}

@@ -1,0 +1,124 @@
+//! One caller's view of the records, for one call to one agent.
+
+use std::sync::Arc;
+
+use chrono::Utc;
+
+use crate::a2a::{Operation, Sighting, State, Subjects};
+use crate::store::{Record, Store, Task, Unavailable};
+
+const MAX_ID_BYTES: usize = 1024;
+/// Each costs a lookup.
+const MAX_REFERENCES: usize = 100;
+
+#[derive(Clone)]
+pub struct Ledger {
+    pub store: Arc<dyn Store>,
+    source: Arc<str>,
+    pub(super) agent: Arc<str>,
+    pub(super) owner: Arc<str>,
+    /// Only a send makes tasks. Any other reply is believed only about the task that it was asked for.
+    starts_tasks: bool,
+    /// What is on record of the task last seen, so that a stream's chunks cost no write.
+    known: Option<Task>,
+    known_context: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Denial {
+    /// One answer for a task that is missing and one that is another's.
+    #[error("Task not found")]
+    NoSuchTask,
+    #[error("this `contextId` cannot be used; leave it out to start a new context")]
+    ForeignContext,
+    #[error("a message may refer to {MAX_REFERENCES} tasks, and a `contextId` may have {MAX_ID_BYTES} bytes")]
+    OverLimit,
+    #[error(transparent)]
+    Unavailable(#[from] Unavailable),
+}
+
+impl Ledger {
+    pub fn new(store: Arc<dyn Store>, source: Arc<str>, agent: Arc<str>, owner: Arc<str>) -> Self {
+        Self { store, source, agent, owner, starts_tasks: false, known: None, known_context: None }
+    }
+
+    /// Checks every id that the call names. A new context becomes the caller's before the agent hears of it.
+    pub async fn admit(&mut self, operation: Operation, subjects: &Subjects) -> Result<(), Denial> {
+        if subjects.referenced_task_ids.len() > MAX_REFERENCES
+            || subjects.context_ids.iter().any(|id| id.len() > MAX_ID_BYTES)
+        {
+            return Err(Denial::OverLimit);
+        }
+        self.starts_tasks = operation.sends();
+        if self.starts_tasks {
+            self.store.check_writable().await?;
+        }
+        for id in &subjects.referenced_task_ids {
+            self.own_task(id).await?;
+        }
+        for id in &subjects.task_ids {
+            self.known =
+                Some(Some(self.own_task(id).await?).filter(|task| task.agent == self.agent).ok_or(Denial::NoSuchTask)?);
+        }
+        for id in subjects.context_ids.iter().filter(|_| operation.sends()) {
+            // Some agents put everyone's tasks in one context.
+            let is_the_tasks = self.known.as_ref().is_some_and(|task| {
+                task.context_id.as_ref() == Some(id) && subjects.task_id.as_ref() == Some(&task.id)
+            });
+            if !is_the_tasks && !self.store.put(self.context(id.clone())).await? {
+                return Err(Denial::ForeignContext);
+            }
+        }
+        Ok(())
+    }
+
+    /// Records what a reply shows, before the caller sees it. A failure does not lose the reply:
+    /// the store keeps trying.
+    pub async fn observe(&mut self, sighting: Sighting) {
+        let is_storable = |id: &String| id.len() <= MAX_ID_BYTES;
+        let context_id = sighting.context_id.filter(is_storable);
+        let Some(id) = sighting.task_id.filter(is_storable) else {
+            if let Some(id) = context_id.filter(|id| self.starts_tasks && self.known_context.as_ref() != Some(id)) {
+                drop(self.store.put(self.context(id.clone())).await);
+                self.known_context = Some(id);
+            }
+            return;
+        };
+        let known = self.known.as_ref().filter(|known| known.id == id);
+        let adds_nothing = |known: &Task| {
+            sighting.state.is_none_or(|state| state == known.state)
+                && (context_id.is_none() || known.context_id.is_some())
+        };
+        if known.map_or(!self.starts_tasks, adds_nothing) {
+            return;
+        }
+        let task = Task {
+            id,
+            agent: self.agent.clone(),
+            owner: self.owner.clone(),
+            context_id: context_id.or_else(|| known?.context_id.clone()),
+            state: sighting.state.unwrap_or(State::UNSPECIFIED),
+            // Without the agent's own time, what was seen later is later.
+            status_at: sighting
+                .status_at
+                .unwrap_or_else(|| Utc::now().timestamp_micros().max(known.map_or(0, |it| it.status_at))),
+        };
+        drop(self.store.put(Record::Task { source: self.source.clone(), task: task.clone() }).await);
+        self.known = Some(task);
+    }
+
+    /// The same view, for a further request about `task`.
+    #[must_use]
+    pub fn about(&self, task: &Task) -> Self {
+        Self { starts_tasks: false, known: Some(task.clone()), ..self.clone() }
+    }
+
+    async fn own_task(&self, id: &str) -> Result<Task, Denial> {
+        let task = self.store.task(self.source.clone(), id.to_owned()).await?;
+        task.filter(|task| task.owner == self.owner).ok_or(Denial::NoSuchTask)
+    }
+
+    fn context(&self, id: String) -> Record {
+        Record::Context { source: self.source.clone(), id, owner: self.owner.clone() }
+    }
+}

@@ -1,0 +1,48 @@
+//! `ListTasks` in terms of the records.
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use chrono::{DateTime, SecondsFormat};
+
+use super::Ledger;
+use crate::a2a::json::{Json, Object};
+use crate::a2a::{Fault, ListFilter};
+use crate::store::{Query, Task};
+
+/// Asks for one task more than the page holds, to learn whether there is another page.
+pub fn query(ledger: &Ledger, filter: &ListFilter) -> Result<Query, Fault> {
+    let position = |token: &String| {
+        let text = String::from_utf8(URL_SAFE_NO_PAD.decode(token).ok()?).ok()?;
+        let (status_at, id) = text.split_once(' ')?;
+        Some((status_at.parse().ok()?, id.to_owned()))
+    };
+    let after = filter
+        .page_token
+        .as_ref()
+        .map(|token| position(token).ok_or_else(|| Fault::invalid_params("`pageToken` is not one of ours")));
+    Ok(Query {
+        agent: ledger.agent.clone(),
+        owner: ledger.owner.clone(),
+        context_id: filter.context_id.clone(),
+        state: filter.state,
+        status_from: filter.status_from,
+        after: after.transpose()?,
+        limit: filter.page_size + 1,
+    })
+}
+
+/// Only a position among the caller's own tasks, so a forged one reveals nothing.
+pub fn page_token(last: &Task) -> String {
+    URL_SAFE_NO_PAD.encode(format!("{} {}", last.status_at, last.id))
+}
+
+/// As much of a task as its record holds.
+pub fn stub(task: &Task) -> Object<'static> {
+    let time = DateTime::from_timestamp_micros(task.status_at)
+        .unwrap_or_default()
+        .to_rfc3339_opts(SecondsFormat::AutoSi, true);
+    let status = Object::from([("state", task.state.v1_name()), ("timestamp", Json::string(&time))]);
+    let mut stub = Object::from([("id", Json::string(&task.id)), ("status", Json::Object(status))]);
+    task.context_id.iter().for_each(|id| stub.set("contextId", Json::string(id)));
+    stub
+}

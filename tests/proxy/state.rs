@@ -1,0 +1,135 @@
+//! The state file: crashes, failures, and files that must not be touched.
+
+use std::fs;
+use std::sync::Mutex;
+
+use futures_util::future::join_all;
+use nix::sys::signal::Signal;
+use rusqlite::Connection;
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+async fn before(agent: &Mock, state: &str) -> Proxy {
+    Proxy::start(&format!("{}{TESTER}[state]\n{state}", private_source("agents.notes", &agent.url))).await
+}
+
+async fn get(proxy: &Proxy, id: &Value) -> Answer {
+    proxy.call("notes", &rpc("GetTask", json!({ "id": id }))).await
+}
+
+async fn start(proxy: &Proxy) -> Value {
+    proxy.call("notes", &send("working")).await.assert_result()["task"]["id"].clone()
+}
+
+#[tokio::test]
+async fn every_id_that_a_caller_has_seen_survives_a_kill_under_load() {
+    let agent = Mock::with_tasks("1.0").await;
+    let mut proxy = before(&agent, "").await;
+    assert!(!proxy.files.path("legation.db").exists(), "it is made on first use");
+    let seen = Mutex::new(Vec::new());
+    let load = join_all((0..8).map(async |caller| {
+        let call = if caller % 2 == 0 { send("working") } else { send_streaming("working") };
+        loop {
+            let mut response = proxy.post("notes").bearer_auth(TOKEN).json(&call).send().await.ok()?;
+            let chunk = response.chunk().await.ok()??;
+            let reply: Value = serde_json::from_slice(chunk.strip_prefix(b"data:").unwrap_or(&chunk)).ok()?;
+            let mut seen = seen.lock().unwrap();
+            seen.push(reply["result"]["task"]["id"].clone());
+            if seen.len() == 200 {
+                proxy.signal(Signal::SIGKILL);
+            }
+        }
+    }));
+    let _: Vec<Option<()>> = load.await;
+    proxy.crash_and_restart().await;
+    let seen = seen.into_inner().unwrap();
+    assert!(seen.len() >= 200);
+    for id in seen {
+        get(&proxy, &id).await.assert_result();
+    }
+}
+
+#[tokio::test]
+async fn a_locked_store_refuses_new_sends_keeps_won_replies_and_recovers() {
+    let agent = Mock::with_tasks("1.0").await;
+    let proxy = before(&agent, "").await;
+    let earlier = start(&proxy).await;
+    let intruder = Connection::open(proxy.files.path("legation.db")).unwrap();
+    intruder.execute_batch("BEGIN IMMEDIATE").unwrap();
+
+    let won = start(&proxy).await;
+    proxy.call("notes", &send("working")).await.assert_refused(503, "STATE_UNAVAILABLE");
+    assert_eq!(agent.calls().len(), 2);
+    get(&proxy, &earlier).await.assert_result();
+    get(&proxy, &won).await.assert_refused(503, "STATE_UNAVAILABLE");
+    assert_eq!(proxy.metric("legation_state_writable").await, Some(0.0));
+
+    drop(intruder);
+    eventually("the record is written", async || get(&proxy, &won).await.status == 200).await;
+    get(&proxy, &won).await.assert_result();
+    start(&proxy).await;
+}
+
+#[tokio::test]
+async fn a_missing_folder_or_a_full_file_is_503() {
+    let agent = Mock::with_tasks("1.0").await;
+    let proxy = before(&agent, "path = \"later/state.db\"\nmax_bytes = 131072").await;
+    proxy.call("notes", &send("working")).await.assert_refused(503, "STATE_UNAVAILABLE");
+    assert!(agent.calls().is_empty());
+    fs::create_dir(proxy.files.path("later")).unwrap();
+    eventually("the file is made", async || proxy.call("notes", &send("working")).await.status == 200).await;
+
+    let mut call = send("working");
+    for number in 0.. {
+        call["params"]["message"]["contextId"] = json!(format!("{number:0>900}"));
+        if proxy.call("notes", &call).await.status == 503 {
+            break;
+        }
+        assert!(number < 200, "the file has no limit");
+    }
+    assert!(proxy.admin("/status").await.json["state"]["last_error"].to_string().contains("full"));
+}
+
+#[tokio::test]
+async fn old_records_are_removed() {
+    let agent = Mock::with_tasks("1.0").await;
+    let mut proxy = before(&agent, "task_retention_days = 2").await;
+    let (old, recent) = (start(&proxy).await, start(&proxy).await);
+    let age = "UPDATE tasks SET touched_at = touched_at - 86400 * iif(id = ?1, 3, 1)";
+    Connection::open(proxy.files.path("legation.db")).unwrap().execute(age, [old.as_str()]).unwrap();
+    proxy.crash_and_restart().await;
+    get(&proxy, &old).await.assert_refused(200, "TASK_NOT_FOUND");
+    get(&proxy, &recent).await.assert_result();
+    assert_eq!(proxy.call("notes", &rpc("ListTasks", json!({}))).await.assert_result()["totalSize"], 1);
+}
+
+#[tokio::test]
+async fn a_newer_foreign_or_damaged_file_is_refused_and_left_alone() {
+    let mut proxy = before(&Mock::with_tasks("1.0").await, "").await;
+    start(&proxy).await;
+    proxy.signal(Signal::SIGTERM);
+    proxy.exit_status().await;
+    let path = proxy.files.path("legation.db");
+    let edited = |sql| {
+        Connection::open(&path).unwrap().execute_batch(sql).unwrap();
+        fs::read(&path).unwrap()
+    };
+    let mut damaged = edited("PRAGMA wal_checkpoint(TRUNCATE)");
+    damaged[8192..].fill(7);
+    let cases = [
+        (damaged, "damaged|malformed"),
+        (edited("PRAGMA user_version = 2"), "format is version 2"),
+        (edited("PRAGMA application_id = 1"), "another program"),
+        (b"not a database, but somebody's notes".repeat(9), "not a database"),
+    ];
+    for (bytes, causes) in cases {
+        let outcome = proxy.files.write("legation.db", &bytes).run(&["run"]);
+        assert!(
+            outcome.code == 1 && causes.split('|').any(|cause| outcome.stderr.contains(cause)),
+            "{}",
+            outcome.stderr
+        );
+        assert_eq!(fs::read(&path).unwrap(), bytes);
+    }
+}
