@@ -100,7 +100,7 @@ mod tests {
 
     fn locate(base_url: &str, advertised: &str) -> Result<String, Misplaced> {
         let extra_origins = vec!["https://rpc.example/v1".parse().unwrap()];
-        let reach = Reach { base_url: base_url.parse().unwrap(), card_url: None, extra_origins };
+        let reach = Reach { base_url: base_url.parse().unwrap(), replicas: Vec::new(), card_url: None, extra_origins };
         let address = Advertised::split(advertised).locate(&reach, &"https://proxy.example/pub".parse().unwrap())?;
         Ok(format!("{}{}", address.origin(), address.target()))
     }

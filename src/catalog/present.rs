@@ -18,7 +18,8 @@ pub struct Presenter<'a> {
 impl Presenter<'_> {
     pub fn card(&self, upstream: &Card) -> Card {
         let (public, reach) = (&self.config.public_url, &self.source.reach);
-        let addresses = [&reach.base_url].into_iter().chain(&reach.card_url).chain(&reach.extra_origins);
+        let replicas: Vec<_> = reach.replicas.iter().map(|origin| reach.base_url.on(origin)).collect();
+        let addresses = replicas.iter().chain(&reach.card_url).chain(&reach.extra_origins);
         let addresses = addresses.chain(&self.exposure.endpoint);
         let scrub = Scrubber::new(addresses, upstream, public, self.name);
         let or_text = |modes: &[String]| if modes.is_empty() { vec!["text/plain".into()] } else { scrub.texts(modes) };

@@ -36,14 +36,9 @@ impl<'a> Scrubber<'a> {
         public: &'a PublicUrl,
         name: &'a str,
     ) -> Self {
-        let configured = configured.filter_map(|address| address.origin().host().cloned());
+        let mut hosts: Vec<_> = configured.filter_map(|address| address.origin().host().cloned()).collect();
         let advertised = card.interfaces.iter().filter_map(|interface| Advertised::split(&interface.url).host());
-        let mut hosts = Vec::new();
-        for host in configured.chain(advertised) {
-            if !hosts.contains(&host) && hosts.len() < MAX_HOSTS {
-                hosts.push(host);
-            }
-        }
+        hosts.extend(advertised.take(MAX_HOSTS));
         Self { hosts, public, name }
     }
 

@@ -245,9 +245,11 @@ async fn fetch(
     let fetched = job.link.fetch(address, known, max_bytes).await.map_err(|failure| {
         let reason = format!("{address}: {failure}");
         match failure {
-            Failure::NotSent(DialError::Denied(denied)) => Miss::Silent(job.link.explain(&denied).to_string()),
+            Failure::NotSent(DialError::Denied(denied)) => {
+                Miss::Silent(job.link.explain(address.origin(), &denied).to_string())
+            }
             Failure::NotSent(error) => Miss::Silent(error.to_string()),
-            Failure::TimedOut(_) => Miss::Silent(reason),
+            Failure::TimedOut(_) | Failure::HomeUnreachable(_) => Miss::Silent(reason),
             Failure::Status { status: StatusCode::NOT_FOUND | StatusCode::GONE, .. } => Miss::Gone(reason),
             Failure::Status { .. } | Failure::CutOff => Miss::Refused(reason),
             Failure::Garbled(_) | Failure::Overflow(_) => Miss::Unusable(reason),

@@ -101,6 +101,12 @@ impl Address {
         valid.then(|| Self { origin: self.origin.clone(), authority: self.authority.clone(), target: target.into() })
     }
 
+    /// The same path and query on another replica.
+    #[must_use]
+    pub fn on(&self, origin: &Arc<Origin>) -> Self {
+        Self { origin: origin.clone(), authority: origin.authority().into(), target: self.target.clone() }
+    }
+
     /// This address's path, less any final slash, followed by `suffix`.
     pub fn join(&self, suffix: &str) -> Option<Self> {
         self.with_target(&format!("{}{suffix}", self.folder()))

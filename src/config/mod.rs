@@ -11,6 +11,7 @@ mod inputs;
 mod load;
 mod patterns;
 mod policy;
+mod reach;
 mod scalar;
 mod schema;
 mod secret;
@@ -29,10 +30,11 @@ pub use inputs::Inputs;
 pub use load::load;
 pub use patterns::Patterns;
 pub use policy::{Bounds, Policy, Rate};
+pub use reach::Reach;
 pub use schema::{CardAccess, CatalogSection, EgressSection, LogFormat, LogSection, ServerSection, WebhooksSection};
 pub use secret::Secret;
 pub use server::{Listeners, PublicUrl};
-pub use source::{Exposure, Kind, Protocol, Reach, Source, is_valid_name};
+pub use source::{Exposure, Kind, Protocol, Source, is_valid_name};
 pub use state::StateSettings;
 
 /// A whole config whose names all resolve.

@@ -9,6 +9,7 @@ use super::address::{Address, HostRule};
 use super::caller::Scope;
 use super::patterns::Patterns;
 use super::policy::Policy;
+use super::reach::BaseUrls;
 use super::scalar::{ByteCount, Count, Network, Parsed, Seconds, SecondsOrZero, Table, Within};
 use super::secret::Secret;
 use super::server::{BrowserOrigin, GrpcAddress, ListenAddress, PublicUrl};
@@ -199,7 +200,7 @@ pub struct WebhooksSection {
 #[serde(deny_unknown_fields, expecting = "a table with `base_url`")]
 pub struct SourceEntry {
     pub enabled: Option<bool>,
-    pub base_url: Parsed<String>,
+    pub base_url: BaseUrls,
     pub card_url: Option<Parsed<String>>,
     pub endpoint: Option<Parsed<String>>,
     pub protocol: Option<Parsed<Protocol>>,

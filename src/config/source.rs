@@ -10,7 +10,7 @@ use http::header::AUTHORIZATION;
 use super::policy::Policies;
 use super::scalar::Parsed;
 use super::schema::{PeerAgentEntry, SourceEntry, TaskAccess};
-use super::{Address, CardAccess, Diagnostic, Diagnostics, Inputs, Origin, Patterns, Place, Policy, Secret, skills};
+use super::{Address, CardAccess, Diagnostic, Diagnostics, Inputs, Patterns, Place, Policy, Reach, Secret, skills};
 use crate::a2a::card::{Card, Skill};
 use crate::a2a::{Binding, Version};
 
@@ -66,14 +66,6 @@ pub struct Source {
     pub card: Option<Arc<Card>>,
     pub bundled_skills: Vec<Skill>,
     pub place: Place,
-}
-
-/// Where a source is. When this changes, nothing learned from the old place is kept.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Reach {
-    pub base_url: Address,
-    pub card_url: Option<Address>,
-    pub extra_origins: Vec<Address>,
 }
 
 /// How one agent is presented and reached.
@@ -151,7 +143,7 @@ impl Source {
         context: &mut Context<'_>,
     ) -> Result<Self, Diagnostic> {
         refuse_misplaced_keys(kind, &entry, &place)?;
-        let base_url = base_url(kind, &entry, &place)?;
+        let reach = Reach::compile(kind, &entry, &place)?;
         let card = declared_card(name, &entry, &place, context.inputs)?;
         let token = entry.token.filter(|token| !token.is_blank());
         let mut taken = Vec::from_iter(token.is_some().then_some(AUTHORIZATION));
@@ -171,7 +163,7 @@ impl Source {
             tags: entry.tags,
             name: entry.name,
             description: entry.description,
-            endpoint: url_or_path(entry.endpoint, &base_url, &place.at("endpoint"))?,
+            endpoint: reach.endpoint(entry.endpoint.as_ref(), &place)?,
             protocol: entry.protocol.map(|Parsed(protocol)| protocol),
             binding: entry.binding.map(|Parsed(binding)| binding),
             place: place.clone(),
@@ -185,7 +177,7 @@ impl Source {
                     .at(&alias)
                     .says("an alias is in lower case, with - for a space, and no glob"));
             }
-            let own = exposure.refined(entry, place.at("agents").at(&alias), &base_url, context.policies)?;
+            let own = exposure.refined(entry, place.at("agents").at(&alias), &reach, context.policies)?;
             own.check_pins()?;
             Ok((alias, Arc::new(own)))
         });
@@ -198,11 +190,7 @@ impl Source {
             name: name.into(),
             kind,
             enabled: entry.enabled.unwrap_or(true),
-            reach: Reach {
-                card_url: url_or_path(entry.card_url, &base_url, &place.at("card_url"))?,
-                extra_origins: entry.extra_origins.into_iter().map(|Parsed(address)| address).collect(),
-                base_url,
-            },
+            reach,
             token,
             headers,
             forward_headers,
@@ -243,7 +231,7 @@ impl Exposure {
         &self,
         entry: PeerAgentEntry,
         place: Place,
-        base_url: &Address,
+        reach: &Reach,
         policies: &Policies,
     ) -> Result<Self, Diagnostic> {
         Ok(Self {
@@ -254,7 +242,7 @@ impl Exposure {
             tags: [self.tags.clone(), entry.tags].concat(),
             name: entry.name.or_else(|| self.name.clone()),
             description: entry.description.or_else(|| self.description.clone()),
-            endpoint: url_or_path(entry.endpoint, base_url, &place.at("endpoint"))?.or_else(|| self.endpoint.clone()),
+            endpoint: reach.endpoint(entry.endpoint.as_ref(), &place)?.or_else(|| self.endpoint.clone()),
             protocol: entry.protocol.map(|Parsed(protocol)| protocol).or(self.protocol),
             binding: entry.binding.map(|Parsed(binding)| binding).or(self.binding),
             place,
@@ -287,31 +275,6 @@ fn refuse_misplaced_keys(kind: Kind, entry: &SourceEntry, place: &Place) -> Resu
         ),
     ];
     rules.into_iter().find(|(_, broken, _)| *broken).map_or(Ok(()), |(key, _, reason)| Err(place.at(key).says(reason)))
-}
-
-fn base_url(kind: Kind, entry: &SourceEntry, place: &Place) -> Result<Address, Diagnostic> {
-    let place = place.at("base_url");
-    let address = Address::parse(&entry.base_url.0, place.folder()).map_err(|reason| place.says(reason))?;
-    if kind == Kind::Peer && matches!(**address.origin(), Origin::Unix(_)) {
-        return Err(place.says("a Unix socket is local").fix("move this table under `agents`"));
-    }
-    if address.target().contains('?') {
-        return Err(place.says("a base URL has no query").fix("put the whole URL in `endpoint` or `card_url`"));
-    }
-    if address.path().contains("/.well-known/") {
-        return Err(place.says("this is a card's URL").fix("leave out /.well-known/ and what follows it"));
-    }
-    Ok(address)
-}
-
-/// A whole URL, or a path on the origin of `base_url`.
-fn url_or_path(text: Option<Parsed<String>>, base_url: &Address, place: &Place) -> Result<Option<Address>, Diagnostic> {
-    let parse = |Parsed(text): Parsed<String>| match base_url.with_target(&text) {
-        Some(address) => Ok(address),
-        None if text.starts_with("unix:") => Err(place.says("give a path such as /rpc on the socket of `base_url`")),
-        None => text.parse().map_err(|reason: String| place.says(reason)),
-    };
-    text.map(parse).transpose()
 }
 
 fn claim_header(name: &str, taken: &mut Vec<HeaderName>) -> Result<HeaderName, String> {

@@ -24,6 +24,12 @@ pub struct Vetted {
     pub(super) addresses: Vec<IpAddr>,
 }
 
+impl Vetted {
+    pub fn origin(&self) -> &Arc<Origin> {
+        &self.origin
+    }
+}
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Denied {
     #[error("`egress.enabled` is false")]

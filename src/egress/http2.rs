@@ -16,7 +16,11 @@ const MAX_HEADER_BYTES: u32 = 64 << 10;
 pub struct Http2(pub SendRequest<Bytes>);
 
 impl Dialer {
-    pub async fn connect_http2(&self, destination: &Vetted) -> Result<Connection<Http2>, DialError> {
+    /// From the pool, or else a new one.
+    pub async fn obtain_http2(&self, destination: &Vetted) -> Result<Connection<Http2>, DialError> {
+        if let Some(connection) = self.reuse(destination) {
+            return Ok(connection);
+        }
         let Connection { transport, pool, origin, address } = self.connect_as(destination, 2).await?;
         let mut builder = Builder::new();
         builder.initial_window_size(WINDOW_BYTES).initial_connection_window_size(WINDOW_BYTES);

@@ -14,14 +14,13 @@ use crate::egress::check_webhook;
 use crate::runtime::{Lease, Snapshot};
 use crate::store::Store;
 use crate::tasks::Ledger;
-use crate::upstream::Failure;
 
 /// A call that has passed every check and been counted against every limit.
 pub struct Permit {
     pub(super) call: Call,
     pub(super) plan: Plan,
     pub(super) lease: Lease,
-    /// `None` if the source's tasks are shared.
+    /// `None` if the source needs no records.
     pub(super) ledger: Option<Box<Ledger>>,
     pub(super) bounds: Bounds,
     seats: Vec<Seat>,
@@ -56,10 +55,8 @@ pub async fn authorize(
         };
         return Err(Refusal::new(Reason::ScopeMissing, message));
     }
-    let source = &agent.link.source;
-    let ledger = || Ledger::new(store.clone(), source.name.clone(), agent.name.clone(), identity.caller.name.clone());
     // Without a card there is nothing to forward, and so no reason to claim a context.
-    let mut ledger = (source.has_private_tasks && call.plan.is_some()).then(ledger).map(Box::new);
+    let mut ledger = call.plan.as_ref().and_then(|_| Ledger::open(store, &agent, &identity.caller)).map(Box::new);
     if let Some(ledger) = &mut ledger {
         Box::pin(ledger.admit(operation, &call.subjects)).await?;
     }
@@ -71,7 +68,11 @@ pub async fn authorize(
         })?;
     }
     let plan = call.plan.take().ok_or_else(Refusal::no_card)?;
-    let destination = agent.link.dialer.vet(plan.endpoint.address.origin()).await.map_err(Failure::from)?;
+    let placement =
+        agent.link.place(&plan.endpoint, ledger.as_ref().and_then(|ledger| ledger.replica.as_deref())).await?;
+    if let Some(ledger) = &mut ledger {
+        ledger.replica = Some(placement.replica().clone());
+    }
 
     // Last, so that a refused call uses none of the source's quota.
     let holds_seat = operation.sends() || operation.streams();
@@ -82,7 +83,7 @@ pub async fn authorize(
     };
     Limiter::take_all(&agent.limiters)
         .map_err(|wait| Refusal::new(Reason::RateLimited, "this agent is over its rate limit").retry_after(wait))?;
-    let lease = Lease::new(snapshot, identity, agent, operation, destination);
+    let lease = Lease::new(snapshot, identity, agent, operation, placement);
     Ok(Permit { call, plan, lease, ledger, bounds, seats, config: snapshot.setup.config.clone() })
 }
 

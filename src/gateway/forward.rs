@@ -14,7 +14,7 @@ pub async fn forward(live: &Live, permit: &Permit, asker: &Asker, id: RequestId)
     let Permit { call, lease, bounds, config, .. } = permit;
     let sender = Sender {
         link: &lease.agent.link,
-        destination: &lease.destination,
+        destination: &lease.placement.destination,
         headers: &call.headers,
         caller: &lease.identity.caller.name,
         request_id: id.as_str(),

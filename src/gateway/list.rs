@@ -14,6 +14,7 @@ use crate::a2a::json::{Json, Object};
 use crate::a2a::{Asker, Code, ListFilter, Operation, Sighting, State};
 use crate::store::{Query, Task};
 use crate::tasks::{self, Denial, Ledger};
+use crate::upstream::Sender;
 
 /// For each state that a task can leave while no caller is looking.
 const MAX_REFRESHED: usize = 50;
@@ -103,7 +104,10 @@ async fn fetch_one(
     if gave_up.load(Relaxed) {
         return None;
     }
-    match timeout(FETCH_TIMEOUT, trip.get_task(&record.id)).await {
+    let placement = trip.sender.link.place(&trip.permit.plan.endpoint, record.replica.as_deref()).await;
+    let placement = placement.inspect_err(|_| gave_up.store(true, Relaxed)).ok()?;
+    let sender = Sender { destination: &placement.destination, bounds: trip.sender.bounds.twin(), ..trip.sender };
+    match timeout(FETCH_TIMEOUT, trip.get_task(&sender, &record.id)).await {
         Ok(Ok(Ok(task))) if task.text("id").as_deref() == Some(&record.id) => {
             ledger.about(record).observe(Sighting::of(&task)).await;
             return Some((record.id.clone(), task));

@@ -6,6 +6,7 @@ use http::{HeaderMap, HeaderName};
 
 use super::{Refusal, Target};
 use crate::a2a::{Asker, Code, Dialect, Fault, Inbound, Operation, Outbound, Subjects, Version};
+use crate::tasks::Ledger;
 use crate::telemetry::Record;
 use crate::upstream::{CallerHeaders, Endpoint};
 
@@ -60,7 +61,7 @@ pub fn parse(
             request = request.streaming();
         }
         let operation = request.operation;
-        if operation == Operation::ListTasks && agent.link.source.has_private_tasks {
+        if operation == Operation::ListTasks && Ledger::is_kept_for(agent) {
             // The records answer it.
             return Ok(Plan { endpoint, operation, outbound: Outbound::default() });
         }

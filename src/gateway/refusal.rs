@@ -36,6 +36,7 @@ pub enum Reason {
     NoCard,
     EgressDenied,
     UpstreamUnreachable,
+    ReplicaUnreachable,
     UpstreamRefused,
     UpstreamBusy,
     UpstreamInvalid,
@@ -72,6 +73,7 @@ impl Reason {
             Self::NoCard => (Code::for_status(503), "no_card"),
             Self::EgressDenied => (Code::for_status(502), "egress_denied"),
             Self::UpstreamUnreachable => (Code::for_status(502), "upstream_unreachable"),
+            Self::ReplicaUnreachable => (Code::for_status(502), "replica_unreachable"),
             Self::UpstreamRefused => (Code::for_status(502), "upstream_refused"),
             Self::UpstreamBusy => (Code::for_status(429), "upstream_busy"),
             Self::UpstreamInvalid => (Code::for_status(502), "upstream_invalid"),
@@ -185,6 +187,9 @@ impl From<Failure> for Refusal {
         let refusal = match &failure {
             Failure::NotSent(DialError::Denied(_)) => unsent(Reason::EgressDenied, "the proxy may not reach the agent"),
             Failure::NotSent(_) => unsent(Reason::UpstreamUnreachable, "the agent cannot be reached"),
+            Failure::HomeUnreachable(_) => {
+                unsent(Reason::ReplicaUnreachable, "the replica that holds this task or context is down")
+            }
             Failure::TimedOut(_) => unknown(Reason::UpstreamTimeout),
             Failure::Overflow(Overflow::OverBudget) => unknown(Reason::Overloaded),
             Failure::CutOff | Failure::Garbled(_) | Failure::Overflow(_) => unknown(Reason::UpstreamInvalid),

@@ -117,7 +117,7 @@ impl Trip<'_> {
             && self.asker.dialect.is_like_model()
             && !plan.endpoint.dialect.is_like_model()
         {
-            let task = match self.get_task(task_id).await? {
+            let task = match self.get_task(&self.sender, task_id).await? {
                 Ok(task) => task,
                 Err(error) => return Ok(Content::Whole(error)),
             };
@@ -174,7 +174,7 @@ impl Trip<'_> {
             message: "the agent did not say whether the task waits; the call was not sent".into(),
             ..refusal
         };
-        let task = match self.get_task(task_id).await.map_err(unsent)? {
+        let task = match self.get_task(&self.sender, task_id).await.map_err(unsent)? {
             Ok(task) => task,
             Err(error) => return Ok(Reply::whole(error)),
         };
@@ -201,12 +201,15 @@ impl Trip<'_> {
         Ok(reply)
     }
 
-    pub async fn get_task(&self, task_id: &str) -> Result<Result<Object<'static>, Piece>, Refusal> {
+    pub async fn get_task(
+        &self,
+        sender: &Sender<'_>,
+        task_id: &str,
+    ) -> Result<Result<Object<'static>, Piece>, Refusal> {
         let endpoint = &self.permit.plan.endpoint;
         let outbound =
             Request::get_task(task_id).write(endpoint.dialect, endpoint.tenant.as_deref(), &self.asker.id)?;
-        let Answer { status, retry_after, body, .. } =
-            self.sender.send(endpoint, Operation::GetTask, &outbound).await?;
+        let Answer { status, retry_after, body, .. } = sender.send(endpoint, Operation::GetTask, &outbound).await?;
         let Body::Whole(frame) = body else { return Err(Failure::Garbled("a stream that was not asked for").into()) };
         let crossing = Crossing { from: endpoint.dialect, operation: Operation::GetTask, drops_history: false };
         match data_of(frame)?

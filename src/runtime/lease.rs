@@ -7,14 +7,14 @@ use super::{Live, Snapshot};
 use crate::a2a::Operation;
 use crate::access::Identity;
 use crate::catalog::Agent;
-use crate::egress::Vetted;
+use crate::upstream::Placement;
 
 /// Holds no snapshot, so that a long stream does not keep an old catalog alive.
 pub struct Lease {
     pub identity: Arc<Identity>,
     pub agent: Arc<Agent>,
     pub operation: Operation,
-    pub destination: Vetted,
+    pub placement: Placement,
     granted_in: u64,
 }
 
@@ -38,9 +38,9 @@ impl Lease {
         identity: Arc<Identity>,
         agent: Arc<Agent>,
         operation: Operation,
-        destination: Vetted,
+        placement: Placement,
     ) -> Self {
-        Self { identity, agent, operation, destination, granted_in: snapshot.epoch }
+        Self { identity, agent, operation, placement, granted_in: snapshot.epoch }
     }
 
     /// Resolves when the call must end, at once if it is already too late.
@@ -65,12 +65,16 @@ impl Lease {
         let identity = snapshot.setup.callers.identify(self.identity.token).ok();
         let identity = identity.filter(|now| now.caller.name == self.identity.caller.name).ok_or(Withdrawal::Token)?;
         let is_same = |now: &Arc<Agent>| {
-            now.link.leads_to_same_place(&self.agent.link) && now.exposure.endpoint == self.agent.exposure.endpoint
+            let (reach, before) = (&now.link.source.reach, &self.agent.link.source.reach);
+            let origin = self.placement.destination.origin();
+            now.link.leads_to_same_place(&self.agent.link)
+                && reach.identify(&now.exposure.endpoint) == before.identify(&self.agent.exposure.endpoint)
+                && (reach.replicas.contains(origin) || !before.replicas.contains(origin))
         };
         let agent = snapshot.catalog.find(&self.agent.name).filter(is_same).ok_or(Withdrawal::Agent)?;
         if !identity.caller.is_granted(&agent.name) || !identity.may(self.operation) {
             return Err(Withdrawal::Grant);
         }
-        agent.link.dialer.guard.confirm(&self.destination).map_err(|_| Withdrawal::Egress)
+        agent.link.dialer.guard.confirm(&self.placement.destination).map_err(|_| Withdrawal::Egress)
     }
 }

@@ -34,9 +34,9 @@ impl Setup {
             match Link::new(source, &network, before, inputs) {
                 Ok(link) => {
                     // Turning egress off is a choice, not a mistake in each peer.
-                    let verdict = link.dialer.guard.foresee(source.reach.base_url.origin());
-                    if let Some(denied) = verdict.err().filter(|denied| *denied != Denied::Closed) {
-                        warnings.push(link.explain(&denied));
+                    for origin in &source.reach.replicas {
+                        let denied = link.dialer.guard.foresee(origin).err().filter(|denied| *denied != Denied::Closed);
+                        denied.into_iter().for_each(|denied| warnings.push(link.explain(origin, &denied)));
                     }
                     links.insert(source.name.clone(), Arc::new(link));
                 }

@@ -40,12 +40,14 @@ fn source(source: &Source, snapshot: &Snapshot) -> Value {
         None => "disabled",
     };
     let agents = section.iter().flat_map(|section| section.agents.iter().map(|it| agent(it, section)));
+    let replicas = section.iter().flat_map(|section| section.link.replica_states());
     let withheld = section.iter().flat_map(|section| &section.withheld);
     json!({
         "name": source.name,
         "kind": source.kind,
         "base_url": source.reach.base_url.to_string(),
         "state": state,
+        "replicas": replicas.map(|(url, in_flight, resting)| json!({ "url": url, "in_flight": in_flight, "resting": resting })).collect::<Value>(),
         "card_age_secs": section.and_then(Section::card_age).map(|age| age.as_secs()),
         "last_error": last_error,
         "agents": agents.collect::<Value>(),

@@ -16,9 +16,9 @@ pub trait Store: Send + Sync {
     /// Fails while a record could not be kept, so that work is not started.
     async fn check_writable(&self) -> Result<(), Unavailable>;
 
-    /// Returns once the record would survive a crash, with whether it is now `owner`'s: a record
-    /// never changes owner. After a failure the store keeps trying.
-    async fn put(&self, record: Record) -> Result<bool, Unavailable>;
+    /// Returns once the record would survive a crash, or `None` if it is another's: a record
+    /// never changes owner or replica. After a failure the store keeps trying.
+    async fn put(&self, record: Record) -> Result<Option<Claim>, Unavailable>;
 
     /// `None` only if it is certain that there is no such task.
     async fn task(&self, source: Arc<str>, id: String) -> Result<Option<Task>, Unavailable>;
@@ -40,6 +40,7 @@ pub enum Record {
         source: Arc<str>,
         id: String,
         owner: Arc<str>,
+        replica: Option<Arc<str>>,
     },
     /// Claims the task's context too.
     Task {
@@ -48,11 +49,18 @@ pub enum Record {
     },
 }
 
+/// What the store holds after a `put`.
+#[derive(Clone)]
+pub struct Claim {
+    pub replica: Option<Arc<str>>,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Task {
     pub id: String,
     pub agent: Arc<str>,
     pub owner: Arc<str>,
+    pub replica: Option<Arc<str>>,
     pub context_id: Option<String>,
     /// As last seen. `UNSPECIFIED` never replaces a known state.
     pub state: State,

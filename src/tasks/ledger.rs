@@ -5,8 +5,12 @@ use std::sync::Arc;
 use chrono::Utc;
 
 use crate::a2a::{Operation, Sighting, State, Subjects};
+use crate::catalog::Agent;
+use crate::config::Caller;
 use crate::store::{Record, Store, Task, Unavailable};
 
+/// The owner of shared tasks. No caller can have this name.
+const NOBODY: &str = "";
 const MAX_ID_BYTES: usize = 1024;
 /// Each costs a lookup.
 const MAX_REFERENCES: usize = 100;
@@ -17,6 +21,8 @@ pub struct Ledger {
     source: Arc<str>,
     pub(super) agent: Arc<str>,
     pub(super) owner: Arc<str>,
+    /// The one that holds the call's task or context, and later the one that gets the call.
+    pub replica: Option<Arc<str>>,
     /// Only a send makes tasks. Any other reply is believed only about the task that it was asked for.
     starts_tasks: bool,
     /// What is on record of the task last seen, so that a stream's chunks cost no write.
@@ -38,8 +44,23 @@ pub enum Denial {
 }
 
 impl Ledger {
-    pub fn new(store: Arc<dyn Store>, source: Arc<str>, agent: Arc<str>, owner: Arc<str>) -> Self {
-        Self { store, source, agent, owner, starts_tasks: false, known: None, known_context: None }
+    /// Shared tasks need a record only to find their replica again.
+    pub fn is_kept_for(agent: &Agent) -> bool {
+        agent.link.source.has_private_tasks || agent.link.source.reach.replicas.len() > 1
+    }
+
+    pub fn open(store: &Arc<dyn Store>, agent: &Agent, caller: &Caller) -> Option<Self> {
+        let source = &agent.link.source;
+        Self::is_kept_for(agent).then(|| Self {
+            store: store.clone(),
+            source: source.name.clone(),
+            agent: agent.name.clone(),
+            owner: if source.has_private_tasks { caller.name.clone() } else { NOBODY.into() },
+            replica: None,
+            starts_tasks: false,
+            known: None,
+            known_context: None,
+        })
     }
 
     /// Checks every id that the call names. A new context becomes the caller's before the agent hears of it.
@@ -50,6 +71,9 @@ impl Ledger {
             return Err(Denial::OverLimit);
         }
         self.starts_tasks = operation.sends();
+        if &*self.owner == NOBODY {
+            return self.find_replica(subjects).await;
+        }
         if self.starts_tasks {
             self.store.check_writable().await?;
         }
@@ -57,17 +81,29 @@ impl Ledger {
             self.own_task(id).await?;
         }
         for id in &subjects.task_ids {
-            self.known =
-                Some(Some(self.own_task(id).await?).filter(|task| task.agent == self.agent).ok_or(Denial::NoSuchTask)?);
-        }
-        for id in subjects.context_ids.iter().filter(|_| operation.sends()) {
-            // Some agents put everyone's tasks in one context.
-            let is_the_tasks = self.known.as_ref().is_some_and(|task| {
-                task.context_id.as_ref() == Some(id) && subjects.task_id.as_ref() == Some(&task.id)
-            });
-            if !is_the_tasks && !self.store.put(self.context(id.clone())).await? {
-                return Err(Denial::ForeignContext);
+            let task =
+                Some(self.own_task(id).await?).filter(|task| task.agent == self.agent).ok_or(Denial::NoSuchTask)?;
+            if subjects.task_id.as_ref() == Some(id) {
+                self.known = Some(task);
             }
+        }
+        let mut home = self.known.as_ref().and_then(|task| task.replica.clone());
+        // Some agents put everyone's tasks in one context.
+        let tasks_context = self.known.as_ref().and_then(|task| task.context_id.as_ref());
+        for id in subjects.context_ids.iter().filter(|id| operation.sends() && tasks_context != Some(id)) {
+            let claim = self.store.put(self.context(id.clone())).await?.ok_or(Denial::ForeignContext)?;
+            home = home.or(claim.replica);
+        }
+        self.replica = home;
+        Ok(())
+    }
+
+    async fn find_replica(&mut self, subjects: &Subjects) -> Result<(), Denial> {
+        if let Some(id) = &subjects.task_id {
+            self.known = self.store.task(self.source.clone(), id.clone()).await?;
+            self.replica = self.known.as_ref().and_then(|task| task.replica.clone());
+        } else if let Some(id) = subjects.context_ids.first().filter(|_| self.starts_tasks) {
+            self.replica = self.store.put(self.context(id.clone())).await?.and_then(|claim| claim.replica);
         }
         Ok(())
     }
@@ -96,6 +132,7 @@ impl Ledger {
             id,
             agent: self.agent.clone(),
             owner: self.owner.clone(),
+            replica: self.replica.clone(),
             context_id: context_id.or_else(|| known?.context_id.clone()),
             state: sighting.state.unwrap_or(State::UNSPECIFIED),
             // Without the agent's own time, what was seen later is later.
@@ -110,7 +147,7 @@ impl Ledger {
     /// The same view, for a further request about `task`.
     #[must_use]
     pub fn about(&self, task: &Task) -> Self {
-        Self { starts_tasks: false, known: Some(task.clone()), ..self.clone() }
+        Self { replica: task.replica.clone(), starts_tasks: false, known: Some(task.clone()), ..self.clone() }
     }
 
     async fn own_task(&self, id: &str) -> Result<Task, Denial> {
@@ -119,6 +156,6 @@ impl Ledger {
     }
 
     fn context(&self, id: String) -> Record {
-        Record::Context { source: self.source.clone(), id, owner: self.owner.clone() }
+        Record::Context { source: self.source.clone(), id, owner: self.owner.clone(), replica: self.replica.clone() }
     }
 }

@@ -75,10 +75,13 @@ impl Sender<'_> {
         outbound: &Outbound,
     ) -> Result<Answer, Failure> {
         if endpoint.dialect == Dialect::Grpc {
-            return Box::pin(self.send_grpc(endpoint, operation, outbound)).await;
+            return Box::pin(self.send_grpc(operation, outbound)).await;
         }
-        let extended = endpoint.address.extend(&outbound.path, &outbound.query);
-        let mut request = Request::new(outbound.method, extended.as_ref().unwrap_or(&endpoint.address), self.link);
+        let (address, origin) = (&endpoint.address, self.destination.origin());
+        let moved = (address.origin() != origin).then(|| address.on(origin));
+        let address = moved.as_ref().unwrap_or(address);
+        let extended = address.extend(&outbound.path, &outbound.query);
+        let mut request = Request::new(outbound.method, extended.as_ref().unwrap_or(address), self.link);
         if outbound.body.is_some() {
             request.header("Content-Type", "application/json");
         }

@@ -10,9 +10,11 @@ use crate::egress::DialError;
 /// Its text is for the operator: it may name upstream addresses, but quotes nothing they sent.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    /// The only failure that proves that nothing was sent.
+    /// Only this and the next prove that nothing was sent.
     #[error(transparent)]
     NotSent(#[from] DialError),
+    #[error("the replica that holds the task or context cannot be reached: {0}")]
+    HomeUnreachable(String),
     #[error("the connection ended before the reply did")]
     CutOff,
     #[error("no reply within {} s", .0.as_secs())]

@@ -27,7 +27,26 @@ pub enum Fetched {
 }
 
 impl Link {
+    /// Any replica's answer will do.
     pub async fn fetch(
+        &self,
+        address: &Address,
+        known: Option<&Validators>,
+        max_bytes: usize,
+    ) -> Result<Fetched, Failure> {
+        let reach = &self.source.reach;
+        let mut outcome = self.fetch_from(address, known, max_bytes).await;
+        for origin in reach.replicas.iter().skip(1).filter(|_| address.origin() == reach.base_url.origin()) {
+            match &outcome {
+                Ok(_) => break,
+                Err(Failure::Status { status, .. }) if !status.is_server_error() => break,
+                Err(_) => outcome = self.fetch_from(&address.on(origin), known, max_bytes).await,
+            }
+        }
+        outcome
+    }
+
+    async fn fetch_from(
         &self,
         address: &Address,
         known: Option<&Validators>,

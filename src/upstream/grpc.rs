@@ -6,25 +6,17 @@ use http::header::{CONTENT_TYPE, TE};
 use http::{HeaderMap, StatusCode};
 use secrecy::ExposeSecret;
 
-use super::{Answer, Body, Endpoint, Failure, Frame, Frames, Sender};
+use super::{Answer, Body, Failure, Frame, Frames, Sender};
 use crate::a2a::{Dialect, Operation, Outbound, Version, grpc};
 use crate::access::Buffer;
 use crate::egress::{Connection, Http2};
 
 impl Sender<'_> {
-    pub(super) async fn send_grpc(
-        &self,
-        endpoint: &Endpoint,
-        operation: Operation,
-        outbound: &Outbound,
-    ) -> Result<Answer, Failure> {
+    pub(super) async fn send_grpc(&self, operation: Operation, outbound: &Outbound) -> Result<Answer, Failure> {
         let request = self
-            .grpc_request(endpoint, outbound)
+            .grpc_request(outbound)
             .ok_or(Failure::Garbled("impossible: HTTP/2 cannot carry the request's headers"))?;
-        let mut connection = match self.link.dialer.reuse(self.destination) {
-            Some(connection) => connection,
-            None => self.link.dialer.connect_http2(self.destination).await?,
-        };
+        let mut connection = self.link.dialer.obtain_http2(self.destination).await?;
         let Http2(sender) = &mut connection.transport;
         std::future::poll_fn(|context| sender.poll_ready(context)).await.map_err(broken)?;
         let (response, mut body) = sender.send_request(request, false).map_err(broken)?;
@@ -44,11 +36,12 @@ impl Sender<'_> {
         Ok(Answer { status: head.status, extensions, retry_after: None, body })
     }
 
-    fn grpc_request(&self, endpoint: &Endpoint, outbound: &Outbound) -> Option<http::Request<()>> {
+    fn grpc_request(&self, outbound: &Outbound) -> Option<http::Request<()>> {
         let mut lines = self.link.credentials.expose_secret().as_bytes().to_vec();
         self.write_headers(&mut lines, Dialect::Grpc);
-        let scheme = if endpoint.address.origin().is_tls() { "https" } else { "http" };
-        let mut request = http::Request::post(format!("{scheme}://{}{}", endpoint.address.authority(), outbound.path))
+        let origin = self.destination.origin();
+        let scheme = if origin.is_tls() { "https" } else { "http" };
+        let mut request = http::Request::post(format!("{scheme}://{}{}", origin.authority(), outbound.path))
             .header(CONTENT_TYPE, grpc::CONTENT_TYPE)
             .header(TE, "trailers");
         for line in lines.split_inclusive(|byte| *byte == b'\n') {

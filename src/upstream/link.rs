@@ -10,8 +10,9 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::Failure;
 use super::answers::Answers;
+use super::replicas::Replicas;
 use crate::a2a::Version;
-use crate::config::{Config, Diagnostic, Inputs, Kind, Secret, Source};
+use crate::config::{Config, Diagnostic, Inputs, Kind, Origin, Secret, Source};
 use crate::egress::{Connector, Denied, Dialer, Dns, Guard};
 
 const TRACE_HEADERS: [&str; 3] = ["traceparent", "tracestate", "baggage"];
@@ -45,6 +46,7 @@ pub struct Link {
     pub source: Arc<Source>,
     pub dialer: Dialer,
     pub answers: Arc<Answers>,
+    pub(super) replicas: Replicas,
     /// Header lines, ready for the wire.
     pub(super) credentials: SecretString,
     /// The caller's headers that go upstream as they are.
@@ -65,7 +67,7 @@ impl Link {
         inputs: &mut Inputs,
     ) -> Result<Self, Diagnostic> {
         static NEXT_POOL: AtomicU64 = AtomicU64::new(0);
-        let previous = previous.filter(|it| it.source.kind == source.kind && it.source.reach == source.reach);
+        let previous = previous.filter(|it| it.source.kind == source.kind && it.source.reach.overlaps(&source.reach));
         let mut claimed = source.headers.iter().map(|(name, _)| name).chain(&source.forward_headers);
         let trace_headers = TRACE_HEADERS.map(HeaderName::from_static).into_iter();
         let trace_headers = trace_headers.filter(|trace| claimed.clone().all(|name| name != trace));
@@ -78,6 +80,7 @@ impl Link {
                 pool: previous.map_or_else(|| NEXT_POOL.fetch_add(1, Relaxed), |previous| previous.dialer.pool),
             },
             answers: previous.map(|previous| previous.answers.clone()).unwrap_or_default(),
+            replicas: Replicas::new(&source.reach.replicas, previous.map(|previous| &previous.replicas)),
             credentials: read_credentials(source, inputs)?,
             passed_headers: trace_headers.chain(source.forward_headers.iter().cloned()).collect(),
             sends_request_id: claimed.all(|name| name != "x-request-id"),
@@ -94,13 +97,14 @@ impl Link {
     /// Whether a request that failed through `other` would fail through this link too.
     pub fn asks_the_same_way(&self, other: &Self) -> bool {
         self.credentials.expose_secret() == other.credentials.expose_secret()
+            && self.source.reach == other.source.reach
             && self.dialer.guard == other.dialer.guard
             && Arc::ptr_eq(&self.dialer.dns, &other.dialer.dns)
     }
 
     /// Says which line would let this source through the guard.
-    pub fn explain(&self, denied: &Denied) -> Diagnostic {
-        let (place, origin) = (&self.source.place, self.source.reach.base_url.origin());
+    pub fn explain(&self, origin: &Origin, denied: &Denied) -> Diagnostic {
+        let place = &self.source.place;
         let warning = place.at("base_url").says(format_args!("the guard denies it: {denied}"));
         match (denied, origin.host()) {
             (Denied::Private(_), Some(host)) => warning

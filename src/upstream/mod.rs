@@ -10,6 +10,7 @@ mod fetch;
 mod grpc;
 mod headers;
 mod link;
+mod replicas;
 mod response;
 
 pub use call::{Answer, Body, Frame, Frames, Sender};
@@ -19,3 +20,4 @@ pub use failure::Failure;
 pub use fetch::{Fetched, Validators};
 pub use headers::CallerHeaders;
 pub use link::{Link, Network};
+pub use replicas::Placement;

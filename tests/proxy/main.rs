@@ -16,6 +16,7 @@ mod observing;
 mod ownership;
 mod refusals;
 mod reload;
+mod replicas;
 mod rest;
 mod state;
 mod streams;

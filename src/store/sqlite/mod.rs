@@ -16,7 +16,7 @@ use rusqlite::Connection;
 use tokio::sync::oneshot;
 use writer::{Health, Write, Writer};
 
-use super::{Page, Query, Record, Store, Task, Unavailable};
+use super::{Claim, Page, Query, Record, Store, Task, Unavailable};
 use crate::config::StateSettings;
 
 /// Above the default `max_connections`, since each call waits for one job at a time.
@@ -61,7 +61,7 @@ impl Sqlite {
         Ok(Self { health, writes, reads })
     }
 
-    async fn write(&self, record: Option<Record>) -> Result<bool, Unavailable> {
+    async fn write(&self, record: Option<Record>) -> Result<Option<Claim>, Unavailable> {
         let (reply, outcome) = oneshot::channel();
         self.writes.try_send((record, reply)).map_err(|_| overloaded())?;
         await_outcome(outcome).await
@@ -91,7 +91,7 @@ impl Store for Sqlite {
         }
     }
 
-    async fn put(&self, record: Record) -> Result<bool, Unavailable> {
+    async fn put(&self, record: Record) -> Result<Option<Claim>, Unavailable> {
         self.write(Some(record)).await
     }
 

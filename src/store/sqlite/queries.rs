@@ -5,33 +5,47 @@ use std::sync::Arc;
 use rusqlite::{Connection, OptionalExtension, Result, Row, ToSql, params};
 
 use crate::a2a::State;
-use crate::store::{Page, Query, Record, Task};
+use crate::store::{Claim, Page, Query, Record, Task};
 
-const COLUMNS: &str = "id, agent, owner, context_id, state, status_at";
+const COLUMNS: &str = "id, agent, owner, context_id, state, status_at, replica";
 
-pub fn put(connection: &Connection, record: &Record, now: i64) -> Result<bool> {
-    let claim_context = |source: &Arc<str>, id: &str, owner: &Arc<str>| {
-        let sql =
-            "INSERT INTO contexts VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET touched_at = ?4 WHERE owner = ?3";
-        Ok(connection.prepare_cached(sql)?.execute(params![source, id, owner, now])? == 1)
+pub fn put(connection: &Connection, record: &Record, now: i64) -> Result<Option<Claim>> {
+    let upsert = |sql, values: &[&dyn ToSql]| {
+        connection.prepare_cached(sql)?.query_row(values, |row| Ok(Claim { replica: row.get(0)? })).optional()
+    };
+    let claim_context = |source: &Arc<str>, id: &str, owner: &Arc<str>, replica: &Option<Arc<str>>| {
+        let sql = "INSERT INTO contexts VALUES (?1, ?2, ?3, ?4, ?5)
+                   ON CONFLICT DO UPDATE SET touched_at = ?4, replica = coalesce(replica, ?5) WHERE owner = ?3
+                   RETURNING replica";
+        upsert(sql, params![source, id, owner, now, replica])
     };
     let (source, task) = match record {
-        Record::Context { source, id, owner } => return claim_context(source, id, owner),
+        Record::Context { source, id, owner, replica } => return claim_context(source, id, owner, replica),
         Record::Task { source, task } => (source, task),
     };
-    let sql = "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT DO UPDATE SET
+    let sql = "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT DO UPDATE SET
                    context_id = coalesce(context_id, ?5),
                    state = iif(?6 != 0 AND (state = 0 OR ?7 >= status_at), ?6, state),
                    status_at = iif(?6 != 0 AND (state = 0 OR ?7 >= status_at), ?7, status_at),
                    touched_at = ?8
-               WHERE owner = ?4";
-    let values =
-        params![source, task.id, task.agent, task.owner, task.context_id, task.state.number(), task.status_at, now];
-    let is_owned = connection.prepare_cached(sql)?.execute(values)? == 1;
+               WHERE owner = ?4
+               RETURNING replica";
+    let values = params![
+        source,
+        task.id,
+        task.agent,
+        task.owner,
+        task.context_id,
+        task.state.number(),
+        task.status_at,
+        now,
+        task.replica
+    ];
+    let claim = upsert(sql, values)?;
     if let Some(context_id) = &task.context_id {
-        claim_context(source, context_id, &task.owner)?;
+        claim_context(source, context_id, &task.owner, &task.replica)?;
     }
-    Ok(is_owned)
+    Ok(claim)
 }
 
 /// Removes up to `limit` old records of each kind, and returns whether there may be more.
@@ -91,5 +105,6 @@ fn read_task(row: &Row<'_>) -> Result<Task> {
         context_id: row.get(3)?,
         state: State::numbered(row.get(4)?).unwrap_or(State::UNSPECIFIED),
         status_at: row.get(5)?,
+        replica: row.get(6)?,
     })
 }

@@ -7,6 +7,7 @@ CREATE TABLE tasks (
     state      INTEGER NOT NULL, -- the number that A2A 1.0 gives it
     status_at  INTEGER NOT NULL, -- microseconds, by the agent's clock if it gave one
     touched_at INTEGER NOT NULL, -- seconds, by the proxy's clock
+    replica    TEXT,
     UNIQUE (source, id)
 );
 CREATE INDEX tasks_by_time ON tasks (owner, agent, status_at, id);
@@ -19,6 +20,7 @@ CREATE TABLE contexts (
     id         TEXT NOT NULL,
     owner      TEXT NOT NULL,
     touched_at INTEGER NOT NULL,
+    replica    TEXT, -- null until an agent has answered in it
     UNIQUE (source, id)
 );
 CREATE INDEX contexts_by_age ON contexts (touched_at);

@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 
 use super::{file, queries};
 use crate::config::StateSettings;
-use crate::store::{Record, Unavailable};
+use crate::store::{Claim, Record, Unavailable};
 
 const MAX_BATCH: usize = 1024;
 /// No new work starts while records wait, so these come only from calls already under way.
@@ -22,7 +22,7 @@ const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 const EXPIRY_BATCH: u16 = 500;
 
 /// Without a record, it only makes sure that the file is open.
-pub type Write = (Option<Record>, oneshot::Sender<Result<bool, Unavailable>>);
+pub type Write = (Option<Record>, oneshot::Sender<Result<Option<Claim>, Unavailable>>);
 
 pub enum Health {
     Unopened,
@@ -67,7 +67,7 @@ impl Writer {
             if outcome.is_err() && self.unwritten.len() < MAX_UNWRITTEN {
                 self.unwritten.extend(record);
             }
-            drop(reply.send(outcome.as_ref().map(|owned| owned[index]).map_err(Clone::clone)));
+            drop(reply.send(outcome.as_ref().map(|claims| claims[index].clone()).map_err(Clone::clone)));
         }
     }
 
@@ -89,13 +89,16 @@ impl Writer {
         self.note(outcome.as_ref().err());
     }
 
-    fn commit<'a>(&mut self, records: impl Iterator<Item = Option<&'a Record>>) -> Result<Vec<bool>, Unavailable> {
+    fn commit<'a>(
+        &mut self,
+        records: impl Iterator<Item = Option<&'a Record>>,
+    ) -> Result<Vec<Option<Claim>>, Unavailable> {
         let transaction = self.connection()?.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let now = Utc::now().timestamp();
-        let owned = records.map(|record| record.map_or(Ok(true), |record| queries::put(&transaction, record, now)));
-        let owned = owned.collect::<Result<_, _>>()?;
+        let claims = records.map(|record| record.map_or(Ok(None), |record| queries::put(&transaction, record, now)));
+        let claims = claims.collect::<Result<_, _>>()?;
         transaction.commit()?;
-        Ok(owned)
+        Ok(claims)
     }
 
     fn connection(&mut self) -> Result<&mut Connection, Unavailable> {

@@ -1,0 +1,104 @@
+//! Several copies of one agent.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+/// A replica that knows only its own tasks, whose ids start with `name`.
+async fn replica(name: &'static str) -> Mock {
+    let (mock, started) = (Mock::agent().await, AtomicUsize::new(0));
+    let feed = mock.clone();
+    mock.answer(move |seen| {
+        let params = &seen.json["params"];
+        let id = params["id"].as_str().map_or_else(|| format!("{name}{}", started.fetch_add(1, Relaxed)), Into::into);
+        let context = params["message"]["contextId"].as_str().map_or_else(|| format!("of-{id}"), Into::into);
+        let task = json!({ "id": id, "contextId": context, "status": { "state": "TASK_STATE_COMPLETED" }, "metadata": { "at": name } });
+        match seen.json["method"].as_str() {
+            Some("SendMessage") => success(seen, json!({ "task": task })),
+            Some("SendStreamingMessage") => feed.stream(format!("data: {}\n\n", json!({ "jsonrpc": "2.0", "id": 7, "result": { "task": task } }))),
+            _ if id.starts_with(name) => success(seen, task),
+            _ => failure(seen, -32001),
+        }
+    });
+    mock
+}
+
+fn config(urls: &[&str], tasks: &str) -> String {
+    private_source("agents.notes", "URLS").replace("\"URLS\"", &json!(urls).to_string())
+        + &format!("tasks = \"{tasks}\"\n{TESTER}")
+}
+
+async fn start(proxy: &Proxy, context: Option<&Value>) -> Value {
+    let mut call = send("hi");
+    call["params"]["message"]["contextId"] = json!(context);
+    proxy.call("notes", &call).await.assert_result()["task"].clone()
+}
+
+async fn get(proxy: &Proxy, task: &Value) -> Answer {
+    proxy.call("notes", &rpc("GetTask", json!({ "id": task["id"] }))).await
+}
+
+#[tokio::test]
+async fn follow_ups_return_to_their_replica_across_reloads_and_restarts() {
+    for access in ["private", "shared"] {
+        let (a, b) = (replica("a").await, replica("b").await);
+        let mut proxy = Proxy::start(&config(&[&a.url, &b.url], access)).await;
+        let mut tasks = Vec::new();
+        for context in [None, None, Some(json!("chosen")), Some(json!("other"))] {
+            tasks.push(start(&proxy, context.as_ref()).await);
+        }
+        assert_eq!((a.calls().len(), b.calls().len()), (2, 2), "equals take turns");
+        proxy.rewrite(&config(&[&b.url, &a.url], access)).await;
+        proxy.crash_and_restart().await;
+        for task in tasks.iter().flat_map(|task| [task, task]) {
+            assert_eq!(get(&proxy, task).await.assert_result()["metadata"], task["metadata"]);
+            assert_eq!(start(&proxy, Some(&task["contextId"])).await["metadata"], task["metadata"]);
+        }
+        let listed = proxy.call("notes", &rpc("ListTasks", json!({}))).await.assert_result().clone();
+        assert!(
+            listed["totalSize"] == 12
+                && listed["tasks"].as_array().unwrap().iter().all(|task| task["metadata"].is_object()),
+            "{listed}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn new_work_goes_to_the_least_busy_and_a_stream_outlives_an_added_replica() {
+    let (a, b) = (replica("a").await, replica("b").await);
+    let proxy = Proxy::start(&config(&[&a.url], "private")).await;
+    let mut events = Events::open(proxy.post("notes").bearer_auth(TOKEN).json(&send_streaming("hi"))).await;
+    events.next().await.unwrap();
+    proxy.rewrite(&config(&[&b.url, &a.url], "private")).await;
+    for _ in 0..4 {
+        assert_eq!(start(&proxy, None).await["metadata"]["at"], "b");
+    }
+    a.emit_update(1);
+    assert_eq!(events.next().await, Some(Mock::update(1)));
+    proxy.rewrite(&config(&[&b.url], "private")).await;
+    events.assert_ends_with("NOT_FOUND").await;
+}
+
+#[tokio::test]
+async fn a_dead_replica_is_passed_over_but_its_tasks_are_not_sent_elsewhere() {
+    let (a, b) = (replica("a").await, replica("b").await);
+    let dead = format!("http://127.0.0.1:{}", free_port());
+    let proxy = Proxy::start(&config(&[&dead, &a.url], "private")).await;
+    let mut task = Value::Null;
+    for _ in 0..4 {
+        task = start(&proxy, None).await;
+    }
+    assert_eq!(a.calls().len(), 4);
+    assert_eq!(proxy.status_of("notes").await["replicas"][0], json!({ "url": dead, "in_flight": 0, "resting": true }));
+
+    // To the proxy, that is a task whose replica has died.
+    let records = rusqlite::Connection::open(proxy.files.path("legation.db")).unwrap();
+    records.execute("UPDATE tasks SET replica = ?1", [&dead]).unwrap();
+    get(&proxy, &task).await.assert_refused(502, "REPLICA_UNREACHABLE");
+    proxy.rewrite(&config(&[&b.url, &a.url], "private")).await;
+    let removed = get(&proxy, &task).await;
+    removed.assert_refused(502, "REPLICA_UNREACHABLE");
+    assert!(a.calls().len() == 4 && b.calls().is_empty() && !removed.text.contains("127.0.0.1"));
+}
