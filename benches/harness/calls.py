@@ -1,6 +1,8 @@
 """The calls that the benchmark makes, and the replies that it expects."""
 
 import json
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 AGENT = "fixed"
@@ -8,13 +10,21 @@ PATH = f"/a2a/{AGENT}"
 TOKEN = "token-for-the-benchmark"
 
 
+# The upstream puts a new id in place of this one, and the load generator one of the seeded ones.
+NEW_ID = "$request_id"
+SEEDED_ID = "$seeded_id"
+
+
 @dataclass(frozen=True)
 class Call:
     # The `operation` label under which legation counts it.
     operation: str
     version: str
-    body: str
-    reply: str
+    # A GET if there is none.
+    body: str | None
+    is_reply: Callable[[str], bool]
+    path: str = PATH
+    reaches_upstream: bool = True
 
     @property
     def headers(self) -> dict[str, str]:
@@ -29,6 +39,13 @@ def envelope(**fields: object) -> str:
     return json.dumps({"jsonrpc": "2.0", "id": 1, **fields}, separators=(",", ":"))
 
 
+def same_as(expected: str) -> Callable[[str], bool]:
+    def matches(reply: str) -> bool:
+        return bool(json.loads(re.sub("[0-9a-f]{32}", NEW_ID, reply)) == json.loads(expected))
+
+    return matches
+
+
 QUESTION = "Summarise the open items in the quarterly report and say if any blocks the release."
 ANSWER = "The quarterly report has three open items and none of them blocks the release."
 
@@ -39,8 +56,8 @@ ARTIFACT = {
     "parts": [{"text": ANSWER}],
 }
 TASK = {
-    "id": "5f0c1c1e-7d0a-4c55-9d55-0a6f4f3b9a11",
-    "contextId": "c3a1f6de-2b7e-4f0b-8a43-6f2d9e1b7c22",
+    "id": NEW_ID,
+    "contextId": f"ctx-{NEW_ID}",
     "status": {"state": "TASK_STATE_COMPLETED", "timestamp": TIMESTAMP},
     "artifacts": [ARTIFACT],
 }
@@ -60,7 +77,7 @@ SEND = Call(
             "configuration": {"acceptedOutputModes": ["text/plain"]},
         },
     ),
-    reply=UPSTREAM_REPLY,
+    is_reply=same_as(UPSTREAM_REPLY),
 )
 
 # The same send from a 0.3 caller to the same 1.0 agent, so that both directions are translated.
@@ -79,12 +96,31 @@ TRANSLATED_SEND = Call(
             "configuration": {"acceptedOutputModes": ["text/plain"]},
         },
     ),
-    reply=envelope(
-        result={
-            **TASK,
-            "status": {"state": "completed", "timestamp": TIMESTAMP},
-            "artifacts": [{**ARTIFACT, "parts": [{"text": ANSWER, "kind": "text"}]}],
-            "kind": "task",
-        }
+    is_reply=same_as(
+        envelope(
+            result={
+                **TASK,
+                "status": {"state": "completed", "timestamp": TIMESTAMP},
+                "artifacts": [{**ARTIFACT, "parts": [{"text": ANSWER, "kind": "text"}]}],
+                "kind": "task",
+            }
+        )
     ),
 )
+
+GET = Call(
+    operation="GetTask",
+    version="1.0",
+    body=None,
+    is_reply=lambda reply: ANSWER in reply,
+    path=f"{PATH}/tasks/{SEEDED_ID}",
+    reaches_upstream=False,
+)
+
+
+def list_page(total: int) -> Call:
+    def is_page(reply: str) -> bool:
+        page = json.loads(reply)
+        return bool(len(page["tasks"]) == 50 and page["totalSize"] == total)
+
+    return Call("ListTasks", "1.0", None, is_page, f"{PATH}/tasks", reaches_upstream=False)

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from harness import BENCHES, CONNECTIONS, LOAD_CORE, BenchError
-from harness.calls import PATH, Call
+from harness.calls import SEEDED_ID, Call
 from harness.processes import fetch
+from harness.records import seeded_id
 from harness.servers import Server
 from harness.tools import Tools
 
@@ -21,6 +22,7 @@ class Sample:
     cpu_us_per_call: float
     calls_per_sec: float
     p99_ms: float
+    rss_mib: float
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class WrkSummary:
 
 
 def measure(tools: Tools, upstream: Server, proxy: Server, call: Call, seconds: int) -> Sample:
-    counters = upstream.counters | proxy.counters
+    counters = (upstream.counters if call.reaches_upstream else {}) | proxy.counters
 
     _check_reply(proxy, call)
     before = _settled(counters)
@@ -56,13 +58,14 @@ def measure(tools: Tools, upstream: Server, proxy: Server, call: Call, seconds: 
         cpu_us_per_call=cpu_secs * 1e6 / load.calls,
         calls_per_sec=load.calls * 1e6 / load.duration_us,
         p99_ms=load.p99_us / 1e3,
+        rss_mib=proxy.process.rss_kib() / 1024,
     )
 
 
 def _check_reply(proxy: Server, call: Call) -> None:
-    reply = fetch(proxy.port, PATH, call.body, call.headers)
+    reply = fetch(proxy.port, call.path.replace(SEEDED_ID, seeded_id(1)), call.body, call.headers)
     try:
-        expected = json.loads(reply) == json.loads(call.reply)
+        expected = call.is_reply(reply)
     except json.JSONDecodeError:
         expected = False
     if not expected:
@@ -87,11 +90,12 @@ def _wrk(tools: Tools, proxy: Server, call: Call, seconds: int) -> WrkSummary:
         "--threads=1",
         f"--connections={CONNECTIONS}",
         f"--duration={seconds}s",
-        f"--script={BENCHES / 'post.lua'}",
+        f"--script={BENCHES / 'load.lua'}",
         *(f"--header={name}: {value}" for name, value in call.headers.items()),
-        f"http://127.0.0.1:{proxy.port}{PATH}",
+        f"http://127.0.0.1:{proxy.port}{call.path}",
         "--",
-        call.body,
+        call.body or "",
+        str(proxy.records),
     ]
     run = subprocess.run(tools.pinned(LOAD_CORE, command), capture_output=True, text=True)
     if run.returncode != 0:

@@ -16,8 +16,8 @@ def table(results: dict[str, list[Sample]]) -> str:
     baseline = next(iter(results))
     baseline_cpu = median(sample.cpu_us_per_call for sample in results[baseline])
     lines = [
-        f"| Proxy | CPU µs per call (range) | Calls per second | p99 ms | CPU vs {baseline} |",
-        "|---|--:|--:|--:|--:|",
+        "| | CPU µs per call (range) | Calls per second | p99 ms | RSS MiB | CPU vs first row |",
+        "|---|--:|--:|--:|--:|--:|",
     ]
     for label, samples in results.items():
         cpu = [sample.cpu_us_per_call for sample in samples]
@@ -26,6 +26,7 @@ def table(results: dict[str, list[Sample]]) -> str:
             f"| {median(cpu):.1f} ({min(cpu):.1f}-{max(cpu):.1f}) "
             f"| {median(sample.calls_per_sec for sample in samples):,.0f} "
             f"| {median(sample.p99_ms for sample in samples):.2f} "
+            f"| {median(sample.rss_mib for sample in samples):.0f} "
             f"| {median(cpu) / baseline_cpu:.2f} |"
         )
     return "\n".join(lines)

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from harness import LOAD_CORE, PROXY_CORE
-from harness.calls import AGENT, TOKEN, UPSTREAM_REPLY, Call
+from harness.calls import AGENT, SEND, TOKEN, UPSTREAM_REPLY, Call
 from harness.counters import LogLines, Metric, UpstreamRequests
-from harness.processes import Process, Processes
+from harness.processes import Process, Processes, fetch
+from harness.records import fill
 
 NGINX_OPTIONS = ["-p", ".", "-e", "stderr", "-c"]
 
@@ -17,6 +18,7 @@ class Server:
     port: int
     # Each of these must rise by one for every call.
     counters: dict[str, Callable[[], int]] = field(default_factory=dict)
+    records: int = 0
 
 
 def upstream(processes: Processes) -> Server:
@@ -41,7 +43,13 @@ def haproxy(processes: Processes, upstream_port: int, _call: Call) -> Server:
 
 
 def legation(
-    processes: Processes, upstream_port: int, call: Call, *, access_log: bool = False
+    processes: Processes,
+    upstream_port: int,
+    call: Call,
+    *,
+    access_log: bool = False,
+    tasks: str = "shared",
+    records: int = 0,
 ) -> Server:
     port, admin_port = processes.free_port(), processes.free_port()
     config = processes.configure(
@@ -50,13 +58,20 @@ def legation(
         admin_port=admin_port,
         upstream_port=upstream_port,
         access_log=str(access_log).lower(),
+        tasks=tasks,
+        lifecycle="proxy" if records else "agent",
         agent=AGENT,
         token=TOKEN,
     )
     process = processes.start([processes.tools.legation, "run", "-c"], config, PROXY_CORE, port)
 
+    if records:
+        # The first send makes the file.
+        fetch(port, SEND.path, SEND.body, SEND.headers)
+        fill(config.with_name("legation.db"), records)
+
     labels = {"agent": AGENT, "operation": call.operation, "status": "200"}
-    server = Server(process, port)
+    server = Server(process, port, records=records)
     server.counters["/metrics"] = Metric(admin_port, "legation_requests_total", labels)
     if access_log:
         # A log that dropped records under load would look cheaper than it is.

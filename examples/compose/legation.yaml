@@ -8,6 +8,10 @@ server:
 state:
   path: /var/lib/legation/legation.db
 
+# Where the agents post notifications: to them, localhost is their own container.
+webhooks:
+  callback_base_url: http://legation:8420
+
 # A local agent's address is trusted as written, so service names need no allowlist.
 agents:
   research:

@@ -45,10 +45,13 @@ fn print_tour(url: &str, admin_port: u16, config: &Path) {
     let v1 = r#"{"messageId":"m1","role":"ROLE_USER","parts":[{"text":"hello world"}]}"#;
     let v03 = r#"{"kind":"message","messageId":"m1","role":"user","parts":[{"kind":"text","text":"hello world"}]}"#;
     let post = |path: &str, body: &str| {
-        format!("curl -sN -w '\\n' {url}/a2a/{path} -H 'Authorization: Bearer demo-token' -d '{body}'")
+        format!("curl -sN -w '\\n' {url}/{path} -H 'Authorization: Bearer demo-token' -d '{body}'")
     };
     let call = |agent, method, message| {
-        post(agent, &format!(r#"{{"jsonrpc":"2.0","id":1,"method":"{method}","params":{{"message":{message}}}}}"#))
+        post(
+            &format!("a2a/{agent}"),
+            &format!(r#"{{"jsonrpc":"2.0","id":1,"method":"{method}","params":{{"message":{message}}}}}"#),
+        )
     };
     let get = |url: String| format!("curl -s -w '\\n' {url}");
     let list_as = |token| get(format!("{url}/a2a/poet/tasks -H 'Authorization: Bearer {token}'"));
@@ -59,9 +62,11 @@ fn print_tour(url: &str, admin_port: u16, config: &Path) {
         ("Stream from the 1.0 agent", call("poet", "SendStreamingMessage", v1)),
         ("Call the 0.3 agent in 1.0", call("legacy", "SendMessage", v1)),
         ("Call a 1.0 agent in 0.3", call("team.count", "message/send", v03)),
-        ("Call the 0.3 agent over HTTP+JSON", post("legacy/message:send", &format!(r#"{{"message":{v1}}}"#))),
+        ("Call the 0.3 agent over HTTP+JSON", post("a2a/legacy/message:send", &format!(r#"{{"message":{v1}}}"#))),
         ("List your tasks at the poet", list_as("demo-token")),
         ("Another caller sees none of them", list_as("other-token")),
+        ("Stream from an agent that cannot", call("team.shout", "SendStreamingMessage", v1)),
+        ("Start a task with the plain API", post("api/a2a/sessions/team.count/tasks", r#"{"message":"hello world"}"#)),
         ("Be refused, for want of a token", get(format!("-X POST {url}/a2a/poet"))),
         ("See each source's health", get(format!("http://127.0.0.1:{admin_port}/status"))),
     ];

@@ -18,7 +18,7 @@ pub struct Code(pub i32);
 /// Code, ErrorInfo reason in lower case, HTTP status and gRPC status, after A2A 1.0.1.
 const DEFINED: [(Code, &str, u16, Rpc); 14] = [
     (Code::TASK_NOT_FOUND, "task_not_found", 404, Rpc::NOT_FOUND),
-    (Code(-32002), "task_not_cancelable", 400, Rpc::FAILED_PRECONDITION),
+    (Code::TASK_NOT_CANCELABLE, "task_not_cancelable", 400, Rpc::FAILED_PRECONDITION),
     (Code(-32003), "push_notification_not_supported", 400, Rpc::FAILED_PRECONDITION),
     (Code::UNSUPPORTED_OPERATION, "unsupported_operation", 400, Rpc::FAILED_PRECONDITION),
     (Code::CONTENT_TYPE_NOT_SUPPORTED, "content_type_not_supported", 400, Rpc::INVALID_ARGUMENT),
@@ -35,6 +35,7 @@ const DEFINED: [(Code, &str, u16, Rpc); 14] = [
 
 impl Code {
     pub const TASK_NOT_FOUND: Self = Self(-32001);
+    pub const TASK_NOT_CANCELABLE: Self = Self(-32002);
     pub const UNSUPPORTED_OPERATION: Self = Self(-32004);
     pub const CONTENT_TYPE_NOT_SUPPORTED: Self = Self(-32005);
     pub const VERSION_NOT_SUPPORTED: Self = Self(-32009);

@@ -113,6 +113,10 @@ impl Operation {
         matches!(self, Self::SendStreaming | Self::Subscribe)
     }
 
+    pub fn manages_webhooks(self) -> bool {
+        matches!(self, Self::CreateWebhook | Self::GetWebhook | Self::ListWebhooks | Self::DeleteWebhook)
+    }
+
     /// Whether it changes anything at the agent.
     pub fn acts(self) -> bool {
         self.sends() || matches!(self, Self::CancelTask | Self::CreateWebhook | Self::DeleteWebhook)

@@ -31,12 +31,8 @@ pub(super) fn inspect(params: &Object<'_>, operation: Operation, version: Versio
     let mut subjects = Subjects { wants_no_history: wants_no_history(params), ..Subjects::default() };
     identifier(params, "pushNotificationConfigId")?;
     let (id, task_id) = (identifier(params, "id")?, subjects.note_ids(params)?);
-    let names_webhook = matches!(
-        operation,
-        Operation::CreateWebhook | Operation::GetWebhook | Operation::ListWebhooks | Operation::DeleteWebhook
-    );
     // Only in 1.0's webhook calls is `id` not a task.
-    let id = id.filter(|_| !names_webhook || version == Version::V03).map(Cow::into_owned);
+    let id = id.filter(|_| !operation.manages_webhooks() || version == Version::V03).map(Cow::into_owned);
     add_new(&mut subjects.task_ids, id.as_deref());
     let required = |id: Option<String>, key| id.ok_or_else(|| Fault::invalid_params(format!("`{key}` is required")));
     subjects.task_id = match operation {

@@ -11,11 +11,12 @@ use super::{Binding, Dialect, Fault, ListFilter, Operation, Subjects, Version, b
 pub enum Inbound {
     JsonRpc(Bytes),
     Rest(rest::Route, Bytes),
-    /// With its message already turned into JSON.
-    Grpc(Operation, Bytes),
+    /// Params in the model: those of a gRPC message, or ones that the proxy wrote.
+    Model(Operation, Bytes),
 }
 
 /// Who is to be answered, and how. It is filled in as far as the request can be read.
+#[derive(Clone)]
 pub struct Asker {
     pub dialect: Dialect,
     pub operation: Option<Operation>,
@@ -57,7 +58,7 @@ impl Inbound {
             .text("tenant")
             .unwrap_or_default()
             .into();
-        Ok((Self::Grpc(operation, json.into()), tenant))
+        Ok((Self::Model(operation, json.into()), tenant))
     }
 
     pub fn read(&self, asker: &mut Asker) -> Result<Request<'_>, Fault> {
@@ -72,20 +73,21 @@ impl Inbound {
             Self::Rest(route, body) => {
                 (route.operation(), rest::read_params(route, body), Some(body).filter(|_| route.operation().sends()))
             }
-            Self::Grpc(operation, json) => (
+            Self::Model(operation, json) => (
                 *operation,
                 Json::parse(json, Strictness::Unambiguous).and_then(|it| it.into_object("the message")),
                 None,
             ),
         };
-        asker.operation = Some(operation);
+        asker.operation.get_or_insert(operation);
+        let dialect = if matches!(self, Self::Model(..)) { Dialect::JsonRpc(Version::V1) } else { asker.dialect };
         let mut params = params?;
         let original = if strip_tenant(&mut params) { None } else { original };
-        Ok(Request { operation, dialect: asker.dialect, params, original })
+        Ok(Request { operation, dialect, params, original })
     }
 }
 
-impl Request<'_> {
+impl<'a> Request<'a> {
     /// A request of the proxy's own.
     pub fn get_task(id: &str) -> Self {
         let params = Object::from([("id", Json::string(id))]);
@@ -103,17 +105,28 @@ impl Request<'_> {
         params::inspect(&self.params, self.operation, self.dialect.version())
     }
 
+    pub fn into_model(mut self) -> Result<Object<'a>, Fault> {
+        self.translate_to_model().map(|()| self.params)
+    }
+
+    fn translate_to_model(&mut self) -> Result<(), Fault> {
+        if !self.dialect.is_like_model() {
+            v03::read::params(self.operation, &mut self.params)?;
+            // Flattening a webhook can bring one to the top.
+            strip_tenant(&mut self.params);
+        }
+        Ok(())
+    }
+
     pub fn list_filter(&self) -> Result<ListFilter, Fault> {
         ListFilter::read(&self.params)
     }
 
-    pub fn write(self, to: Dialect, tenant: Option<&str>, id: &Id) -> Result<Outbound, Fault> {
-        let Self { operation, dialect: from, mut params, original } = self;
-        if from != to && !from.is_like_model() {
-            v03::read::params(operation, &mut params)?;
-            // Flattening a webhook can bring one to the top.
-            strip_tenant(&mut params);
+    pub fn write(mut self, to: Dialect, tenant: Option<&str>, id: &Id) -> Result<Outbound, Fault> {
+        if self.dialect != to {
+            self.translate_to_model()?;
         }
+        let Self { operation, dialect: from, mut params, original } = self;
         match to {
             Dialect::JsonRpc(Version::V03) if from != to => v03::write::params(operation, &mut params)?,
             Dialect::Bridge => bridge::write_params(operation, &mut params)?,

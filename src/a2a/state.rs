@@ -21,6 +21,10 @@ const NAMES: [(&str, &str); 9] = [
 impl State {
     /// ProtoJSON leaves it out.
     pub const UNSPECIFIED: Self = Self(0);
+    pub const WORKING: Self = Self(2);
+    pub const COMPLETED: Self = Self(3);
+    pub const FAILED: Self = Self(4);
+    pub const CANCELED: Self = Self(5);
 
     /// Those that a task can leave without being told to.
     pub const UNDER_WAY: [Self; 4] = [Self(0), Self(1), Self(2), Self(8)];
@@ -35,7 +39,7 @@ impl State {
 
     pub fn read(name: &Json<'_>) -> Option<Self> {
         match name.leaf()? {
-            r#""cancelled""# | r#""TASK_STATE_CANCELLED""# => Some(Self(5)),
+            r#""cancelled""# | r#""TASK_STATE_CANCELLED""# => Some(Self::CANCELED),
             name => {
                 let named = NAMES.iter().position(|(v1, v03)| name == *v1 || name == *v03);
                 named.map(Self).or_else(|| Self::numbered(name.parse().ok()?))

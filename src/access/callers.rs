@@ -77,6 +77,12 @@ impl Callers {
         Ok(identity)
     }
 
+    /// Whether the caller can still call at all.
+    pub fn admits(&self, caller: &str) -> bool {
+        let mut identities = self.by_token.values().chain(&self.anonymous);
+        identities.any(|identity| &*identity.caller.name == caller && self.identify(identity.token).is_ok())
+    }
+
     pub fn next_expiry(&self, after: DateTime<Utc>) -> Option<DateTime<Utc>> {
         self.by_token.values().filter_map(|identity| identity.expires).filter(|expiry| *expiry > after).min()
     }

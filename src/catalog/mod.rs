@@ -8,6 +8,7 @@ mod index;
 mod listing;
 mod locate;
 mod merge;
+mod plain;
 mod present;
 mod roster;
 mod scrub;

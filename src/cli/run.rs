@@ -68,7 +68,7 @@ fn wait_until_idle(supervisor: &mut Supervisor, patience: Duration, interrupt: &
     let deadline = Instant::now() + patience;
     while Instant::now() < deadline && !interrupt.answer() {
         supervisor.step(IDLE_CHECK_INTERVAL);
-        if supervisor.live().metrics.open_connections.get() == 0 {
+        if supervisor.live().is_idle() {
             return;
         }
     }

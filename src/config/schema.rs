@@ -189,10 +189,29 @@ impl Default for EgressSection {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table of webhook settings")]
 pub struct WebhooksSection {
     pub allowed_private_hosts: Vec<Parsed<HostRule>>,
+    /// When false, agents get the caller's URL once the guard has passed it.
+    pub relay: bool,
+    /// Where agents reach the proxy, if not at its public URL.
+    pub callback_base_url: Option<Parsed<PublicUrl>>,
+}
+
+impl Default for WebhooksSection {
+    fn default() -> Self {
+        Self { allowed_private_hosts: Vec::new(), relay: true, callback_base_url: None }
+    }
+}
+
+/// Who keeps a source's tasks.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "lowercase")]
+pub enum Lifecycle {
+    #[default]
+    Agent,
+    Proxy,
 }
 
 /// An `[agents.NAME]` or `[peers.NAME]` table.
@@ -215,6 +234,8 @@ pub struct SourceEntry {
     pub send_caller: Option<bool>,
     #[serde(default)]
     pub tasks: TaskAccess,
+    #[serde(default)]
+    pub lifecycle: Lifecycle,
     #[serde(default)]
     pub published: Patterns,
     #[serde(default)]

@@ -9,7 +9,7 @@ use http::header::AUTHORIZATION;
 
 use super::policy::Policies;
 use super::scalar::Parsed;
-use super::schema::{PeerAgentEntry, SourceEntry, TaskAccess};
+use super::schema::{Lifecycle, PeerAgentEntry, SourceEntry, TaskAccess};
 use super::{Address, CardAccess, Diagnostic, Diagnostics, Inputs, Patterns, Place, Policy, Reach, Secret, skills};
 use crate::a2a::card::{Card, Skill};
 use crate::a2a::{Binding, Version};
@@ -56,6 +56,8 @@ pub struct Source {
     pub forward_headers: Vec<HeaderName>,
     pub send_caller: bool,
     pub has_private_tasks: bool,
+    /// The proxy keeps its tasks, and the agent gets only blocking sends.
+    pub is_hosted: bool,
     /// Limits the source as a whole.
     pub policy: Policy,
     /// Matched against aliases. The alias of a source's only agent is the source's name.
@@ -195,6 +197,7 @@ impl Source {
             headers,
             forward_headers,
             send_caller: entry.send_caller.unwrap_or(kind == Kind::Agent),
+            is_hosted: entry.lifecycle == Lifecycle::Proxy,
             has_private_tasks: entry.tasks == TaskAccess::Private,
             policy: context.policies.named(entry.policy.as_deref(), &place)?.unwrap_or_default(),
             published: entry.published,

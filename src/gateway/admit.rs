@@ -7,11 +7,12 @@ use http::HeaderMap;
 use http::header::{ORIGIN, VIA};
 
 use super::{Reason, Refusal, Visitor, cards};
-use crate::a2a::MAX_HOPS;
+use crate::a2a::{MAX_HOPS, Operation};
 use crate::access::{Buffer, Identity, Limiter, Stranger};
 use crate::catalog::Agent;
 use crate::config::{Bounds, Config};
 use crate::runtime::Snapshot;
+use crate::tasks::Ledger;
 use crate::telemetry::Record;
 
 /// A caller, and an agent that it is granted.
@@ -19,9 +20,28 @@ pub struct Target {
     pub(super) identity: Arc<Identity>,
     pub(super) agent: Arc<Agent>,
     pub(super) bounds: Bounds,
+    pub(super) needs_records: bool,
 }
 
 impl Target {
+    /// For a task that must later be found without its agent's name.
+    #[must_use]
+    pub fn with_records(self) -> Self {
+        Self { needs_records: true, ..self }
+    }
+
+    pub(super) fn is_answered_by_proxy(&self, operation: Operation) -> bool {
+        match operation {
+            Operation::ListTasks => self.needs_records,
+            Operation::Send | Operation::SendStreaming | Operation::GetExtendedCard => false,
+            _ => self.agent.link.source.is_hosted,
+        }
+    }
+
+    pub fn can_return_at_once(&self) -> bool {
+        self.agent.served.as_ref().is_some_and(|served| served.card.has_lifecycle())
+    }
+
     pub fn body_buffer(&self, config: &Config) -> Buffer {
         Buffer::for_request(self.bounds.max_request_bytes, config.server.max_buffered_bytes.get())
     }
@@ -47,7 +67,7 @@ pub fn admit(
     Limiter::take_all(slice::from_ref(&identity.limiter))
         .map_err(|wait| Refusal::new(Reason::RateLimited, "this caller is over its rate limit").retry_after(wait))?;
     let policies = [&identity.caller.policy, &agent.link.source.policy].into_iter().chain(&agent.exposure.policy);
-    Ok(Target { bounds: Bounds::of(policies), identity, agent })
+    Ok(Target { bounds: Bounds::of(policies), needs_records: Ledger::is_kept_for(&agent), identity, agent })
 }
 
 /// Any web page can make a browser post to localhost. Where no token is needed, that would run.

@@ -19,11 +19,10 @@ use crate::tasks::Ledger;
 pub struct Permit {
     pub(super) call: Call,
     pub(super) plan: Plan,
-    pub(super) lease: Lease,
     /// `None` if the source needs no records.
     pub(super) ledger: Option<Box<Ledger>>,
     pub(super) bounds: Bounds,
-    seats: Vec<Seat>,
+    pub tenure: Arc<Tenure>,
     pub(super) config: Arc<Config>,
 }
 
@@ -34,8 +33,8 @@ pub struct Tenure {
 }
 
 impl Permit {
-    pub fn into_tenure(self) -> Tenure {
-        Tenure { lease: self.lease, _seats: self.seats }
+    pub(super) fn lease(&self) -> &Lease {
+        &self.tenure.lease
     }
 }
 
@@ -44,9 +43,11 @@ pub async fn authorize(
     store: &Arc<dyn Store>,
     target: Target,
     mut call: Call,
-) -> Result<Permit, Refusal> {
-    let Target { identity, agent, bounds } = target;
+) -> Result<Arc<Permit>, Refusal> {
     let operation = call.operation;
+    let is_local = target.is_answered_by_proxy(operation);
+    let Target { identity, agent, bounds, needs_records } = target;
+    let is_hosted = agent.link.source.is_hosted;
     if !identity.may(operation) {
         let message = match operation {
             Operation::ListTasks if identity.token.is_none() => "listing tasks needs a token",
@@ -56,7 +57,8 @@ pub async fn authorize(
         return Err(Refusal::new(Reason::ScopeMissing, message));
     }
     // Without a card there is nothing to forward, and so no reason to claim a context.
-    let mut ledger = call.plan.as_ref().and_then(|_| Ledger::open(store, &agent, &identity.caller)).map(Box::new);
+    let needs_ledger = (needs_records || call.kept.is_some()) && call.plan.is_some();
+    let mut ledger = needs_ledger.then(|| Box::new(Ledger::open(store, &agent, &identity.caller)));
     if let Some(ledger) = &mut ledger {
         Box::pin(ledger.admit(operation, &call.subjects)).await?;
     }
@@ -67,10 +69,10 @@ pub async fn authorize(
             ..Refusal::new(Reason::WebhookDenied, format!("the webhook URL is refused: {error}"))
         })?;
     }
-    let plan = call.plan.take().ok_or_else(Refusal::no_card)?;
-    let placement =
-        agent.link.place(&plan.endpoint, ledger.as_ref().and_then(|ledger| ledger.replica.as_deref())).await?;
-    if let Some(ledger) = &mut ledger {
+    let plan = call.plan.take().ok_or_else(Refusal::no_card)??;
+    let home = ledger.as_ref().filter(|_| !is_hosted).and_then(|ledger| ledger.replica.as_deref());
+    let placement = if is_local { agent.link.place_nowhere() } else { agent.link.place(&plan.endpoint, home).await? };
+    if let Some(ledger) = ledger.as_mut().filter(|_| !is_hosted) {
         ledger.replica = Some(placement.replica().clone());
     }
 
@@ -81,10 +83,11 @@ pub async fn authorize(
     } else {
         Vec::new()
     };
-    Limiter::take_all(&agent.limiters)
+    Limiter::take_all(if is_local && is_hosted { &[] } else { &agent.limiters })
         .map_err(|wait| Refusal::new(Reason::RateLimited, "this agent is over its rate limit").retry_after(wait))?;
     let lease = Lease::new(snapshot, identity, agent, operation, placement);
-    Ok(Permit { call, plan, lease, ledger, bounds, seats, config: snapshot.setup.config.clone() })
+    let tenure = Arc::new(Tenure { lease, _seats: seats });
+    Ok(Arc::new(Permit { call, plan, ledger, bounds, tenure, config: snapshot.setup.config.clone() }))
 }
 
 fn take_seats(caller: &Limiter, agent: &Agent, is_reply: bool) -> Result<Vec<Seat>, Refusal> {

@@ -12,12 +12,7 @@ pub fn card(snapshot: &Snapshot, visitor: &Visitor, name: &str, record: &mut Rec
     agent.served.as_ref().map(|served| served.document.clone()).ok_or_else(Refusal::no_card)
 }
 
-pub(super) fn find(
-    snapshot: &Snapshot,
-    visitor: &Visitor,
-    name: &str,
-    record: &mut Record,
-) -> Result<Arc<Agent>, Refusal> {
+pub fn find(snapshot: &Snapshot, visitor: &Visitor, name: &str, record: &mut Record) -> Result<Arc<Agent>, Refusal> {
     let agent = snapshot.catalog.find(name).ok_or_else(Refusal::no_such_agent)?;
     // Until a peer has answered, the name is whatever the caller typed: no label for a metric.
     record.agent = Some(if agent.served.is_some() { &agent.name } else { &agent.link.source.name }.clone());

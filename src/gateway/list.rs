@@ -101,7 +101,10 @@ async fn fetch_one(
     record: &Task,
     gave_up: &AtomicBool,
 ) -> Option<(String, Object<'static>)> {
-    if gave_up.load(Relaxed) {
+    if record.is_hosted {
+        return Some((record.id.clone(), trip.live.hosted.load(&ledger.source, record).await.ok()?));
+    }
+    if gave_up.load(Relaxed) || trip.sender.link.source.is_hosted {
         return None;
     }
     let placement = trip.sender.link.place(&trip.permit.plan.endpoint, record.replica.as_deref()).await;

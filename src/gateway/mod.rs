@@ -4,20 +4,24 @@
 //! [`forward`]. Each returns the value that the next one needs, so none can be skipped.
 
 mod admit;
+mod approval;
 mod authorize;
 mod cards;
 mod crossing;
 mod forward;
+mod host;
 mod list;
 mod parse;
 mod recognize;
 mod refusal;
 mod relay;
+mod rewrite;
 mod trip;
+mod webhooks;
 
 pub use admit::{Target, admit};
 pub use authorize::{Permit, authorize};
-pub use cards::card;
+pub use cards::{card, find};
 pub use crossing::Piece;
 pub use forward::forward;
 pub use parse::{Call, parse};

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName};
 
+use super::rewrite::{Kept, rewrite};
 use super::{Refusal, Target};
-use crate::a2a::{Asker, Code, Dialect, Fault, Inbound, Operation, Outbound, Subjects, Version};
-use crate::tasks::Ledger;
+use crate::a2a::{Asker, Code, Dialect, Fault, Inbound, Operation, Outbound, Request, Subjects, Version};
+use crate::config::Config;
 use crate::telemetry::Record;
 use crate::upstream::{CallerHeaders, Endpoint};
 
@@ -17,9 +18,11 @@ pub struct Call {
     pub(super) operation: Operation,
     pub(super) subjects: Subjects,
     pub(super) headers: CallerHeaders,
+    /// What the agent is to get, which is the caller's request unless something was kept.
     pub(super) inbound: Inbound,
-    /// `None` until the agent's card has arrived.
-    pub(super) plan: Option<Plan>,
+    pub(super) kept: Option<Box<Kept>>,
+    /// `None` until the agent's card has arrived. A fault waits until the call is known to be allowed.
+    pub(super) plan: Option<Result<Plan, Fault>>,
 }
 
 /// A request as one endpoint will get it.
@@ -34,6 +37,7 @@ pub fn parse(
     headers: &HeaderMap,
     query: Option<&str>,
     target: &Target,
+    config: &Config,
     asker: &mut Asker,
     record: &mut Record,
 ) -> Result<Call, Refusal> {
@@ -47,32 +51,40 @@ pub fn parse(
         let message = format!("A2A version `{label:.16}` is not supported; use 1.0 or 0.3");
         return Err(Fault::new(Code::VERSION_NOT_SUPPORTED, message).into());
     }
-    let mut request = request?;
-    let (operation, subjects) = (request.operation, request.inspect()?);
-    let agent = &target.agent;
-    let plan = agent.served.as_ref().map(|served| {
-        let endpoint = served.endpoints.choose(asker.dialect, agent.link.learned_version(&agent.name)).clone();
-        // Only copilot-bridge's streams hold the reply's text, and stop to ask for approval.
-        if endpoint.dialect == Dialect::Bridge
-            && operation == Operation::Send
-            && !subjects.returns_at_once
-            && subjects.task_id.is_none()
-        {
-            request = request.streaming();
+    let request = request?;
+    let (operation, subjects, agent) = (request.operation, request.inspect()?, &target.agent);
+    let hosted = agent.link.source.is_hosted && (operation.sends() || operation.manages_webhooks());
+    let relayed = config.webhooks.relay && (operation.manages_webhooks() || !subjects.webhook_urls.is_empty());
+    let (plan, inbound, kept) = if hosted || relayed {
+        match rewrite(request, &subjects, asker, hosted, config) {
+            Ok((inbound, kept)) => (
+                plan(inbound.read(&mut asker.clone())?, &subjects, target, asker)?.map(Ok),
+                inbound,
+                Some(Box::new(kept)),
+            ),
+            Err(fault) => (Some(Err(fault)), inbound, None),
         }
-        let operation = request.operation;
-        if operation == Operation::ListTasks && Ledger::is_kept_for(agent) {
-            // The records answer it.
-            return Ok(Plan { endpoint, operation, outbound: Outbound::default() });
-        }
-        request.write(endpoint.dialect, endpoint.tenant.as_deref(), &asker.id).map(|outbound| Plan {
-            endpoint,
-            operation,
-            outbound,
-        })
-    });
-    let plan = plan.transpose()?;
-    Ok(Call { operation, subjects, headers: CallerHeaders::pick(headers, &agent.link), inbound, plan })
+    } else {
+        (plan(request, &subjects, target, asker)?.map(Ok), inbound, None)
+    };
+    Ok(Call { operation, subjects, headers: CallerHeaders::pick(headers, &agent.link), inbound, kept, plan })
+}
+
+fn plan(mut request: Request<'_>, subjects: &Subjects, target: &Target, asker: &Asker) -> Result<Option<Plan>, Fault> {
+    let (agent, operation) = (&target.agent, request.operation);
+    let Some(served) = &agent.served else { return Ok(None) };
+    let endpoint = served.endpoints.choose(asker.dialect, agent.link.learned_version(&agent.name)).clone();
+    if target.is_answered_by_proxy(operation) {
+        return Ok(Some(Plan { endpoint, operation, outbound: Outbound::default() }));
+    }
+    // Only copilot-bridge's streams hold the reply's text, and stop to ask for approval.
+    let waits = operation == Operation::Send && !subjects.returns_at_once && subjects.task_id.is_none();
+    if endpoint.dialect == Dialect::Bridge && (waits || agent.link.source.is_hosted && operation == Operation::Send) {
+        request = request.streaming();
+    }
+    let operation = request.operation;
+    let outbound = request.write(endpoint.dialect, endpoint.tenant.as_deref(), &asker.id)?;
+    Ok(Some(Plan { endpoint, operation, outbound }))
 }
 
 /// The specification allows the version in a header or in the query.

@@ -25,6 +25,10 @@ impl Visitor {
         Ok(Buffer::for_request(bounds.max_request_bytes, config.server.max_buffered_bytes.get()))
     }
 
+    pub fn require_token(&self) -> Result<&Caller, Refusal> {
+        Ok(self.token_holder().ok_or(Stranger::Tokenless)?)
+    }
+
     pub fn token_holder(&self) -> Option<&Caller> {
         self.0.as_ref().filter(|identity| identity.token.is_some()).map(|identity| &*identity.caller)
     }

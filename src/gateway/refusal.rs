@@ -155,7 +155,7 @@ impl From<Denial> for Refusal {
         let reason = match denial {
             Denial::NoSuchTask => Reason::Protocol(Code::TASK_NOT_FOUND),
             Denial::ForeignContext => Reason::ContextDenied,
-            Denial::OverLimit => Reason::Protocol(Code::INVALID_PARAMS),
+            Denial::OverLimit | Denial::TooManyWebhooks => Reason::Protocol(Code::INVALID_PARAMS),
             Denial::Unavailable(cause) => {
                 let refusal =
                     Self::new(Reason::StateUnavailable, "the proxy cannot use its task records; the call was not sent");

@@ -1,6 +1,6 @@
 //! The requests that one call takes. Usually there is one; only one can ever make the agent act.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use http::{HeaderValue, StatusCode};
 use pingora_timeout::timeout;
@@ -11,7 +11,9 @@ use super::relay::data_of;
 use super::{Permit, Piece, Refusal, Relay};
 use crate::a2a::card::Card;
 use crate::a2a::json::{Json, Object, Strictness};
-use crate::a2a::{Asker, Code, Dialect, Fault, Operation, Request, State, sse};
+use crate::a2a::{Asker, Code, Dialect, Operation, Request, State, sse};
+use crate::runtime::Live;
+use crate::tasks::Ledger;
 use crate::upstream::{Answer, Body, Failure, Frame, Sender};
 
 /// How long a stream's headers wait for its first event, so that an error can be given as one.
@@ -28,8 +30,12 @@ pub struct Reply {
 }
 
 impl Reply {
-    fn whole(piece: Piece) -> Self {
-        Self { status: StatusCode::OK, extensions: None, retry_after: None, content: Content::Whole(piece) }
+    pub(super) fn of(content: Content) -> Self {
+        Self { status: StatusCode::OK, extensions: None, retry_after: None, content }
+    }
+
+    pub(super) fn whole(piece: Piece) -> Self {
+        Self::of(Content::Whole(piece))
     }
 }
 
@@ -39,6 +45,7 @@ pub enum Content {
 }
 
 pub(super) struct Trip<'a> {
+    pub live: &'a Live,
     pub permit: &'a Permit,
     pub asker: &'a Asker,
     pub sender: Sender<'a>,
@@ -50,6 +57,12 @@ impl Trip<'_> {
         let Permit { call, plan, ledger, .. } = self.permit;
         if let (Operation::ListTasks, Some(ledger)) = (call.operation, ledger) {
             return Box::pin(self.list(ledger)).await.map(Reply::whole);
+        }
+        if let Some((webhook, ledger)) =
+            call.kept.as_ref().and_then(|kept| kept.webhook.as_ref()).zip(self.agents_ledger())
+        {
+            // Without its task, so that it replaces nothing unless the agent takes it.
+            Box::pin(ledger.register(webhook.clone(), None)).await?;
         }
         if plan.endpoint.dialect == Dialect::Bridge
             && let Some(task_id) = call.subjects.task_id.as_deref().filter(|_| call.operation.sends())
@@ -63,12 +76,12 @@ impl Trip<'_> {
         Ok(reply)
     }
 
-    async fn attempt(&self, plan: &Plan) -> Result<Reply, Refusal> {
+    pub(super) async fn attempt(&self, plan: &Plan) -> Result<Reply, Refusal> {
         let answer = self.sender.send(&plan.endpoint, plan.operation, &plan.outbound).await;
         let answer = answer.inspect_err(|failure| self.sender.link.note_failure(failure))?;
         let (status, retry_after) = (answer.status, answer.retry_after);
         let crossing = self.crossing(plan);
-        let mut ledger = self.permit.ledger.clone();
+        let mut ledger = self.agents_ledger().cloned().map(Box::new);
         if let (Body::Whole(Frame::Message(bytes)), Some(ledger)) = (&answer.body, &mut ledger) {
             Box::pin(crossing.record(bytes, ledger)).await;
         }
@@ -76,6 +89,13 @@ impl Trip<'_> {
             Body::Stream(frames) => {
                 let relay = Relay::new(frames, crossing, ledger, self.permit.bounds.stream_idle_timeout);
                 Box::pin(self.open(Box::new(relay))).await?
+            }
+            Body::Whole(Frame::Message(bytes))
+                if plan.operation.manages_webhooks()
+                    && status.is_success()
+                    && let Some(ledger) = &ledger =>
+            {
+                Content::Whole(Box::pin(self.webhook_result(&bytes, crossing, ledger)).await?)
             }
             Body::Whole(frame) => match data_of(frame)?.map_or_else(Ok, |bytes| self.whole(bytes, crossing)) {
                 error @ Ok(Piece::Error(..)) => Content::Whole(error?),
@@ -95,12 +115,17 @@ impl Trip<'_> {
         translated?.or_else(Ok)
     }
 
+    /// The records of the agent's own tasks. Those of a hosted agent mean nothing to anyone.
+    fn agents_ledger(&self) -> Option<&Ledger> {
+        self.permit.ledger.as_deref().filter(|_| !self.sender.link.source.is_hosted)
+    }
+
     /// Clients replace their card with this one, so it must not send them past the proxy.
     fn extended_card(&self, card: Object<'_>, crossing: Crossing) -> Result<Piece, Refusal> {
         let text = Some(Json::Object(card).to_vec()).filter(|text| text.len() <= MAX_EXTENDED_CARD_BYTES);
         let card = text.and_then(|text| Card::read(&serde_json::from_slice(&text).ok()?).ok());
         let card = card.ok_or(Failure::Garbled("not a card of at most 1 MiB"))?;
-        let served = self.permit.lease.agent.present_extended(&card, &self.permit.config).to_string();
+        let served = self.permit.lease().agent.present_extended(&card, &self.permit.config).to_string();
         let served = Json::parse(served.as_bytes(), Strictness::Outermost).and_then(|it| it.into_object("card"));
         crossing.write(served.map_err(malformed)?, self.asker, false)
     }
@@ -108,7 +133,7 @@ impl Trip<'_> {
     /// Reads as far into a stream as it takes to know how to answer.
     async fn open(&self, mut relay: Box<Relay>) -> Result<Content, Refusal> {
         let Permit { call, plan, bounds, .. } = self.permit;
-        if !call.operation.streams() {
+        if !self.asker.operation.is_some_and(Operation::streams) {
             return Ok(Content::Whole(relay.fold(self.asker, bounds.max_response_bytes).await?));
         }
         let mut opening = None;
@@ -146,7 +171,7 @@ impl Trip<'_> {
 
     /// Cards misstate their version. The first answer proved that the send did not run.
     async fn try_other_version(&self, first: Reply) -> Result<Reply, Refusal> {
-        let Permit { call, plan, lease, .. } = self.permit;
+        let (Permit { call, plan, .. }, lease) = (self.permit, self.permit.lease());
         let other = lease.agent.served.as_ref().and_then(|served| served.endpoints.instead_of(&plan.endpoint));
         let Some(endpoint) = other.cloned() else { return Ok(first) };
         let request = call.inbound.read(&mut Asker::using(self.asker.dialect.binding()))?;
@@ -165,40 +190,6 @@ impl Trip<'_> {
             Some(_) => {}
         }
         Ok(second)
-    }
-
-    /// Given a task that is not waiting, copilot-bridge resumes it with every permission granted.
-    async fn answer_bridge(&self, task_id: &str) -> Result<Reply, Refusal> {
-        let asked_at = Instant::now();
-        let unsent = |refusal| Refusal {
-            message: "the agent did not say whether the task waits; the call was not sent".into(),
-            ..refusal
-        };
-        let task = match self.get_task(&self.sender, task_id).await.map_err(unsent)? {
-            Ok(task) => task,
-            Err(error) => return Ok(Reply::whole(error)),
-        };
-        if !State::of(&task).is_some_and(State::is_interrupted) {
-            return Err(Fault::inexpressible(
-                "the task is not waiting for input; send without its id, in the same context",
-            )
-            .into());
-        }
-        // Less the ids that translation supplies, which differ each time.
-        let status = task.object("status");
-        let asked =
-            [status.and_then(|it| it.get("timestamp")), status.and_then(|it| it.object("message")?.get("parts"))];
-        let asked: Vec<_> = asked.into_iter().flatten().flat_map(Json::to_vec).collect();
-        let answers = &self.sender.link.answers;
-        let question = answers
-            .claim(task_id, &asked, asked_at)
-            .ok_or_else(|| Fault::inexpressible("the task's question has just been answered"))?;
-        let reply = self.attempt(&self.permit.plan).await?;
-        // A stream's headers do not show that the bridge has acted.
-        if matches!(reply.content, Content::Whole(_)) {
-            answers.note_taken(question);
-        }
-        Ok(reply)
     }
 
     pub async fn get_task(

@@ -9,7 +9,8 @@ use tokio::sync::watch;
 
 use super::Setup;
 use crate::catalog::Catalog;
-use crate::store::Store;
+use crate::store::{Store, Webhook};
+use crate::tasks::Hosted;
 use crate::telemetry::{Metrics, SourceHealth};
 
 /// Everything that one request decides by. It never changes; a new one takes its place.
@@ -21,6 +22,15 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// Whether the caller that registered a webhook could still call its agent.
+    pub fn may_deliver(&self, webhook: &Webhook) -> bool {
+        let config = &self.setup.config;
+        let is_granted = config.callers.get(&*webhook.caller).is_some_and(|caller| caller.is_granted(&webhook.agent));
+        is_granted
+            && self.setup.callers.admits(&webhook.caller)
+            && config.sources.get(&*webhook.source).is_some_and(|it| it.publishes_any())
+    }
+
     /// Sources that publish nothing are never contacted, and are left out.
     pub fn source_health(&self) -> impl Iterator<Item = SourceHealth<'_>> {
         let sections = self.catalog.sections().iter();
@@ -52,6 +62,7 @@ pub(super) enum Phase {
 pub struct Live {
     pub metrics: Metrics,
     pub store: Arc<dyn Store>,
+    pub hosted: Hosted,
     snapshot: ArcSwap<Snapshot>,
     phase: AtomicU8,
     /// Rises whenever an open call may have lost its right to go on.
@@ -62,6 +73,7 @@ impl Live {
     pub(super) fn new(snapshot: Snapshot, store: Arc<dyn Store>) -> Self {
         Self {
             metrics: Metrics::new(),
+            hosted: Hosted::new(store.clone()),
             store,
             snapshot: ArcSwap::from_pointee(snapshot),
             phase: AtomicU8::new(Phase::Starting as u8),
@@ -71,6 +83,10 @@ impl Live {
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
         self.snapshot.load_full()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.metrics.open_connections.get() == 0 && self.hosted.count() == 0
     }
 
     pub fn is_ready(&self) -> bool {

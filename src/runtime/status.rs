@@ -16,6 +16,7 @@ pub fn status(live: &Live) -> Value {
         "public_url": config.public_url.to_string(),
         "ready": live.is_ready(),
         "open_connections": live.metrics.open_connections.get(),
+        "hosted_tasks": live.hosted.count(),
         "open_streams": live.metrics.open_streams.get(),
         "state": { "path": config.state.path.to_string_lossy(), "last_error": live.store.trouble() },
         "last_reload": {

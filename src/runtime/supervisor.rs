@@ -17,6 +17,7 @@ use crate::catalog::Discovery;
 use crate::config::{self, Config, Inputs, LogFormat};
 use crate::egress::Connector;
 use crate::store::Store;
+use crate::tasks;
 use crate::telemetry::{log, printable};
 
 /// A dead source must not keep the proxy out of its load balancer.
@@ -86,7 +87,7 @@ impl Supervisor {
             path,
             live: Arc::new(Live::new(offline, store)),
             connector,
-            discovery: Discovery::new(background, ring(&discovered)),
+            discovery: Discovery::new(background.clone(), ring(&discovered)),
             discovered,
             watcher: Watcher::new(ring(&touched)),
             touched,
@@ -95,6 +96,7 @@ impl Supervisor {
             reported: HashSet::new(),
         };
         supervisor.apply(setup, last_load, inputs);
+        background.spawn(tend_tasks(supervisor.live.clone()));
         supervisor
     }
 
@@ -179,4 +181,15 @@ impl Supervisor {
         }
         self.reported = notices.into_iter().collect();
     }
+}
+
+async fn tend_tasks(live: Arc<Live>) {
+    while live.hosted.recover().await.is_err() {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+    tasks::deliver_forever(live.store.clone(), |webhook| {
+        let snapshot = live.snapshot();
+        snapshot.may_deliver(webhook).then(|| snapshot.setup.network.webhook_dialer())
+    })
+    .await;
 }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::exchange::Exchange;
-use super::{batch, reply, stream};
-use crate::a2a::{Asker, Binding, Inbound, Operation, grpc, rest};
-use crate::gateway::{self, Content, Permit, Reason, Refusal, Target, Visitor};
+use super::{api, batch, reply, stream};
+use crate::a2a::{Asker, Binding, Inbound, Operation, grpc, plain, rest};
+use crate::gateway::{self, Content, Permit, Piece, Reason, Refusal, Target, Visitor};
 use crate::runtime::Snapshot;
 
 /// What a request's head says about the call.
@@ -19,14 +19,20 @@ pub enum Entrance {
     },
     /// The agent is named in the message. `None` for an unknown method.
     Grpc(Option<Operation>),
+    /// The plain task API. `subject` is the agent of a send, or else a task.
+    Plain {
+        operation: Operation,
+        subject: String,
+    },
 }
 
 pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>, entrance: Entrance) {
     let mut asker = Asker::using(match entrance {
         Entrance::JsonRpc { .. } => Binding::JsonRpc,
-        Entrance::Rest { .. } => Binding::Rest,
+        Entrance::Rest { .. } | Entrance::Plain { .. } => Binding::Rest,
         Entrance::Grpc(_) => Binding::Grpc,
     });
+    let wants_bare_task = matches!(entrance, Entrance::Plain { operation: Operation::Send, .. });
     let permit = match permit(exchange, &snapshot, entrance, &mut asker).await {
         Ok(permit) => permit,
         Err(refusal) => return Box::pin(reply::refuse(exchange, &asker, refusal)).await,
@@ -42,11 +48,15 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>, entran
         _ = exchange.hung_up() => return,
     };
     // A stream keeps its lease and seats, but not the request.
-    let tenure = permit.into_tenure();
+    let tenure = permit.tenure.clone();
+    drop(permit);
     match outcome {
         Ok(outcome) => {
             let head = reply::head(&outcome, &asker);
             match outcome.content {
+                Content::Whole(Piece::Result(result)) if wants_bare_task => {
+                    Box::pin(reply::whole(exchange, head, &asker, Piece::Result(plain::bare_task(result)))).await;
+                }
                 Content::Whole(piece) => reply::whole(exchange, head, &asker, piece).await,
                 Content::Stream(relay) => {
                     Box::pin(stream::relay(exchange, head, &asker, relay, &tenure.lease, heartbeat)).await
@@ -62,11 +72,14 @@ async fn permit(
     snapshot: &Snapshot,
     entrance: Entrance,
     asker: &mut Asker,
-) -> Result<Permit, Refusal> {
+) -> Result<Arc<Permit>, Refusal> {
     let (request, record) = exchange.request_and_record();
     let visitor = gateway::recognize(snapshot, &request.headers, record)?;
     let (target, inbound) = match entrance {
         Entrance::Grpc(operation) => Box::pin(read_grpc(exchange, snapshot, visitor, operation)).await?,
+        Entrance::Plain { operation, subject } => {
+            Box::pin(api::read(exchange, snapshot, visitor, operation, &subject)).await?
+        }
         Entrance::JsonRpc { ref agent } | Entrance::Rest { ref agent, .. } => {
             let config = &snapshot.setup.config;
             let target = gateway::admit(snapshot, visitor, agent, &request.headers, record)?;
@@ -83,7 +96,8 @@ async fn permit(
         }
     };
     let (request, record) = exchange.request_and_record();
-    let call = gateway::parse(inbound, &request.headers, request.uri.query(), &target, asker, record)?;
+    let call =
+        gateway::parse(inbound, &request.headers, request.uri.query(), &target, &snapshot.setup.config, asker, record)?;
     gateway::authorize(snapshot, &exchange.live.store, target, call).await
 }
 

@@ -1,10 +1,13 @@
 //! One request and its response on a caller's connection, and the record of them.
 
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ALLOW, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, EXPECT, TRANSFER_ENCODING};
+use http::header::{
+    ACCEPT, ALLOW, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, EXPECT, TRANSFER_ENCODING,
+};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Version};
 use pingora_core::ErrorType;
 use pingora_core::apps::{HttpPersistentSettings, ReusedHttpStream};
@@ -35,7 +38,7 @@ const MAX_STRAY_BYTES: usize = 4 << 10;
 pub struct Gone;
 
 pub struct Exchange<'a> {
-    pub live: &'a Live,
+    pub live: &'a Arc<Live>,
     pub record: Record,
     session: ServerSession,
     cors: Cors,
@@ -48,7 +51,7 @@ pub struct Exchange<'a> {
 }
 
 impl<'a> Exchange<'a> {
-    pub fn begin(mut session: ServerSession, live: &'a Live, config: &Config) -> Self {
+    pub fn begin(mut session: ServerSession, live: &'a Arc<Live>, config: &Config) -> Self {
         session.set_write_timeout(Some(config.server.write_timeout_secs.duration()));
         session.set_close_on_response_before_downstream_finish(false);
         let mut exchange = Self::new(session, live);
@@ -60,7 +63,7 @@ impl<'a> Exchange<'a> {
     }
 
     /// Answers a connection whose request was not, or could not be, read.
-    pub async fn refuse_unread(session: ServerSession, live: &'a Live, refusal: Refusal) {
+    pub async fn refuse_unread(session: ServerSession, live: &'a Arc<Live>, refusal: Refusal) {
         let mut exchange = Self::new(session, live);
         exchange.session.set_keepalive(None);
         let (head, body) = exchange.plain_refusal(&refusal);
@@ -76,7 +79,7 @@ impl<'a> Exchange<'a> {
         exchange.record.log();
     }
 
-    fn new(session: ServerSession, live: &'a Live) -> Self {
+    fn new(session: ServerSession, live: &'a Arc<Live>) -> Self {
         let peer =
             session.client_addr().and_then(|address| address.as_inet()).map(|address| address.ip().to_canonical());
         let record = Record::begin(peer.unwrap_or(Ipv4Addr::UNSPECIFIED.into()));
@@ -98,6 +101,14 @@ impl<'a> Exchange<'a> {
 
     pub fn request_and_record(&mut self) -> (&RequestHeader, &mut Record) {
         (self.session.req_header(), &mut self.record)
+    }
+
+    pub fn accepts_events(&self) -> bool {
+        self.request()
+            .headers
+            .get_all(ACCEPT)
+            .iter()
+            .any(|value| value.to_str().is_ok_and(|it| it.contains(sse::CONTENT_TYPE)))
     }
 
     pub fn leave_unrecorded(&mut self) {

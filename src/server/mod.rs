@@ -1,6 +1,7 @@
 //! The Pingora services: HTTP in, HTTP out.
 
 mod admin;
+mod api;
 mod app;
 mod batch;
 mod browser;
@@ -9,6 +10,7 @@ mod documents;
 mod exchange;
 mod forwarded;
 mod head;
+mod hooks;
 mod listeners;
 mod public;
 mod reply;

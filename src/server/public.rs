@@ -9,7 +9,7 @@ use super::calls::Entrance;
 use super::exchange::Exchange;
 use super::head::Head;
 use super::route::Route;
-use super::{browser, calls, documents};
+use super::{browser, calls, documents, hooks};
 use crate::a2a::{grpc, rest};
 use crate::gateway::{self, Reason, Refusal};
 use crate::runtime::Snapshot;
@@ -20,7 +20,11 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>) {
     let route = Route::of(uri.path(), &snapshot.setup.config);
     let entrance = match route {
         Some(Route::Call(agent)) if method == Method::POST => Ok(Entrance::JsonRpc { agent: agent.into() }),
-        Some(Route::Call(_)) => Err(vec!["POST"]),
+        Some(Route::Hook(key)) if method == Method::POST => {
+            return Box::pin(hooks::answer(exchange, &snapshot, key)).await;
+        }
+        Some(Route::Call(_) | Route::Hook(_)) => Err(vec!["POST"]),
+        Some(Route::Api(route)) => route.entrance(method, exchange.accepts_events()),
         Some(Route::Rest(agent, path)) => {
             rest::Route::find(method, path, uri.query()).map(|route| Entrance::Rest { agent: agent.into(), route })
         }
@@ -76,6 +80,9 @@ async fn answer_other(
         Some(Route::Call(name)) => {
             let message = format!("an agent takes POST; its card is at {}", config.public_url.card(name));
             return exchange.refuse(Refusal::new(Reason::MethodNotAllowed, message), methods).await;
+        }
+        Some(Route::Api(route)) if reads && route.is_document() => {
+            ("GetAgentCard", route.document(snapshot, &visitor, &mut exchange.record))
         }
         Some(Route::Catalog) if reads => ("GetCatalog", Ok(snapshot.catalog.listing(visitor.token_holder()).catalog)),
         Some(Route::AgentList) if reads => ("ListAgents", Ok(snapshot.catalog.listing(visitor.token_holder()).agents)),

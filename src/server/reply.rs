@@ -1,7 +1,7 @@
 //! Frames what is said to a caller in its binding.
 
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE};
+use http::header::CONTENT_TYPE;
 use http::{HeaderName, StatusCode};
 
 use super::exchange::{Exchange, Gone, JSON};
@@ -87,11 +87,10 @@ pub async fn end(exchange: &mut Exchange<'_>, asker: &Asker) {
 
 /// The 0.3 Python client reads even the error of a streaming call as a stream.
 fn must_be_event(exchange: &Exchange<'_>, head: &Head, asker: &Asker, piece: &Piece) -> bool {
-    let mut accepted = std::iter::once(exchange.request()).flat_map(|request| request.headers.get_all(ACCEPT));
     asker.operation.is_some_and(Operation::streams)
         && head.outcome == StatusCode::OK
         && (asker.dialect.version() == Version::V03 || !matches!(piece, Piece::Error(..)))
-        && accepted.any(|value| value.to_str().is_ok_and(|it| it.contains(sse::CONTENT_TYPE)))
+        && exchange.accepts_events()
 }
 
 fn error_head(error: &Error, asker: &Asker) -> Head {

@@ -1,7 +1,9 @@
 //! Reads a path. Nothing in it is decoded or normalized: any other spelling is no route.
 
+use super::api;
 use crate::a2a::rest;
 use crate::config::Config;
+use crate::tasks::RELAY_PATH;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route<'a> {
@@ -14,6 +16,9 @@ pub enum Route<'a> {
     Call(&'a str),
     /// An agent, and the rest of a path that HTTP+JSON defines.
     Rest(&'a str, &'a str),
+    Api(api::Route<'a>),
+    /// A key of the webhook relay.
+    Hook(&'a str),
 }
 
 impl<'a> Route<'a> {
@@ -32,6 +37,8 @@ impl<'a> Route<'a> {
             "/readyz" => Self::Ready,
             "/.well-known/agents-card.json" | "/a2a/.well-known/agents-card.json" => Self::Catalog,
             "/agents" | "/agents/" => Self::AgentList,
+            _ if path.starts_with("/api/") => Self::Api(api::Route::parse(path)?),
+            _ if let Some(key) = path.strip_prefix(RELAY_PATH) => Self::Hook(key),
             _ if is_card(path) => Self::Card(None),
             _ => {
                 let rest = path.strip_prefix("/a2a/").or_else(|| path.strip_prefix("/agents/"))?;

@@ -9,19 +9,42 @@ use std::sync::Arc;
 use async_trait::async_trait;
 pub use sqlite::Sqlite;
 
-use crate::a2a::State;
+use crate::a2a::{Sighting, State, Version};
+
+pub const MAX_ID_BYTES: usize = 1024;
+const MAX_WEBHOOKS_PER_TASK: usize = 16;
+const MAX_QUEUED_PER_WEBHOOK: usize = 1000;
 
 #[async_trait]
 pub trait Store: Send + Sync {
     /// Fails while a record could not be kept, so that work is not started.
     async fn check_writable(&self) -> Result<(), Unavailable>;
 
-    /// Returns once the record would survive a crash, or `None` if it is another's: a record
-    /// never changes owner or replica. After a failure the store keeps trying.
+    /// Returns once the record would survive a crash, or `None` if it is another's or there is no
+    /// room for it. A record never changes owner or replica. After a failure the store keeps trying.
     async fn put(&self, record: Record) -> Result<Option<Claim>, Unavailable>;
 
     /// `None` only if it is certain that there is no such task.
     async fn task(&self, source: Arc<str>, id: String) -> Result<Option<Task>, Unavailable>;
+
+    /// The tasks with this id, at any source.
+    async fn tasks_named(&self, id: String) -> Result<Vec<Task>, Unavailable>;
+
+    /// The JSON of a hosted task.
+    async fn body(&self, source: Arc<str>, id: String) -> Result<Option<String>, Unavailable>;
+
+    /// Hosted tasks that have not ended, with their sources.
+    async fn unfinished(&self) -> Result<Vec<(Arc<str>, Task)>, Unavailable>;
+
+    async fn webhook(&self, key: String) -> Result<Option<Webhook>, Unavailable>;
+
+    async fn webhooks(&self, source: Arc<str>, task_id: String) -> Result<Vec<Webhook>, Unavailable>;
+
+    /// The first notification of each webhook whose time has come.
+    async fn due(&self, busy: Busy, limit: usize) -> Result<Vec<Delivery>, Unavailable>;
+
+    /// Resolves when `due` may have more than it last had.
+    async fn notification_queued(&self);
 
     async fn list(&self, query: Query) -> Result<Page, Unavailable>;
 
@@ -42,11 +65,64 @@ pub enum Record {
         owner: Arc<str>,
         replica: Option<Arc<str>>,
     },
-    /// Claims the task's context too.
+    /// Claims the task's context too. A hosted task has a body.
     Task {
         source: Arc<str>,
         task: Task,
+        body: Option<String>,
     },
+    /// Replaces any other with its task and id.
+    Webhook(Webhook),
+    WebhookRemoved {
+        source: Arc<str>,
+        task_id: String,
+        config_id: String,
+    },
+    /// Joins the queue of the webhook with this key.
+    Notification {
+        key: String,
+        body: String,
+    },
+    /// A delivery is to be tried again at this time, in milliseconds, or else is done with.
+    Attempt {
+        id: i64,
+        key: String,
+        retry_at: Option<i64>,
+    },
+    /// All or none.
+    Together(Vec<Record>),
+}
+
+/// It holds the caller's credentials, so it has no `Debug`.
+#[derive(Clone)]
+pub struct Webhook {
+    /// The secret part of the URL that the agent posts to.
+    pub key: String,
+    pub source: Arc<str>,
+    pub agent: Arc<str>,
+    pub caller: Arc<str>,
+    /// Of its task, which for a shared one is not the caller.
+    pub owner: Arc<str>,
+    pub replica: Option<Arc<str>>,
+    pub task_id: Option<String>,
+    pub config_id: Option<String>,
+    /// JSON: the caller's `url`, `token` and `authentication`.
+    pub settings: String,
+    /// The one that it was registered in, and so expects.
+    pub version: Version,
+}
+
+pub struct Delivery {
+    pub id: i64,
+    pub webhook: Webhook,
+    pub body: String,
+    pub attempts: u32,
+}
+
+/// What `due` is to leave out.
+pub struct Busy {
+    pub deliveries: Vec<i64>,
+    pub callers: Vec<Arc<str>>,
 }
 
 /// What the store holds after a `put`.
@@ -66,6 +142,24 @@ pub struct Task {
     pub state: State,
     /// Microseconds since 1970. An older status never replaces a newer one.
     pub status_at: i64,
+    pub is_hosted: bool,
+}
+
+impl Task {
+    /// Without the agent's own time, a status is as old as its sighting.
+    pub fn sighted(sighting: Sighting, agent: Arc<str>, owner: Arc<str>, replica: Option<Arc<str>>) -> Option<Self> {
+        let is_storable = |id: &String| id.len() <= MAX_ID_BYTES;
+        Some(Self {
+            id: sighting.task_id.filter(is_storable)?,
+            agent,
+            owner,
+            replica,
+            context_id: sighting.context_id.filter(is_storable),
+            state: sighting.state.unwrap_or(State::UNSPECIFIED),
+            status_at: sighting.status_at.unwrap_or_else(|| chrono::Utc::now().timestamp_micros()),
+            is_hosted: false,
+        })
+    }
 }
 
 /// One owner's tasks at one agent, newest status first.

@@ -1,24 +1,27 @@
 //! One caller's view of the records, for one call to one agent.
+//!
+//! Agents see one credential, the proxy's, so without this every caller could read and cancel
+//! every other's work.
 
 use std::sync::Arc;
 
 use chrono::Utc;
 
-use crate::a2a::{Operation, Sighting, State, Subjects};
+use crate::a2a::{Fault, Operation, Sighting, State, Subjects};
 use crate::catalog::Agent;
 use crate::config::Caller;
-use crate::store::{Record, Store, Task, Unavailable};
+use crate::store::{MAX_ID_BYTES, Record, Store, Task, Unavailable};
 
 /// The owner of shared tasks. No caller can have this name.
 const NOBODY: &str = "";
-const MAX_ID_BYTES: usize = 1024;
 /// Each costs a lookup.
 const MAX_REFERENCES: usize = 100;
 
 #[derive(Clone)]
 pub struct Ledger {
     pub store: Arc<dyn Store>,
-    source: Arc<str>,
+    pub source: Arc<str>,
+    pub(super) caller: Arc<str>,
     pub(super) agent: Arc<str>,
     pub(super) owner: Arc<str>,
     /// The one that holds the call's task or context, and later the one that gets the call.
@@ -39,19 +42,23 @@ pub enum Denial {
     ForeignContext,
     #[error("a message may refer to {MAX_REFERENCES} tasks, and a `contextId` may have {MAX_ID_BYTES} bytes")]
     OverLimit,
+    #[error("this task has as many webhooks as it may")]
+    TooManyWebhooks,
     #[error(transparent)]
     Unavailable(#[from] Unavailable),
 }
 
 impl Ledger {
-    /// Shared tasks need a record only to find their replica again.
+    /// Shared tasks need a record only if the proxy hosts them, or has to find their replica again.
     pub fn is_kept_for(agent: &Agent) -> bool {
-        agent.link.source.has_private_tasks || agent.link.source.reach.replicas.len() > 1
+        let source = &agent.link.source;
+        source.has_private_tasks || source.is_hosted || source.reach.replicas.len() > 1
     }
 
-    pub fn open(store: &Arc<dyn Store>, agent: &Agent, caller: &Caller) -> Option<Self> {
+    pub fn open(store: &Arc<dyn Store>, agent: &Agent, caller: &Caller) -> Self {
         let source = &agent.link.source;
-        Self::is_kept_for(agent).then(|| Self {
+        Self {
+            caller: caller.name.clone(),
             store: store.clone(),
             source: source.name.clone(),
             agent: agent.name.clone(),
@@ -60,6 +67,24 @@ impl Ledger {
             starts_tasks: false,
             known: None,
             known_context: None,
+        }
+    }
+
+    /// The record of the task that the call is about.
+    pub fn known(&self) -> Option<&Task> {
+        self.known.as_ref()
+    }
+
+    pub fn new_hosted_task(&self, context_id: Option<&String>) -> Result<Task, Fault> {
+        Ok(Task {
+            id: super::unguessable_id()?,
+            agent: self.agent.clone(),
+            owner: self.owner.clone(),
+            replica: None,
+            context_id: Some(context_id.cloned().map_or_else(super::unguessable_id, Ok)?),
+            state: State::WORKING,
+            status_at: Utc::now().timestamp_micros(),
+            is_hosted: true,
         })
     }
 
@@ -100,7 +125,8 @@ impl Ledger {
 
     async fn find_replica(&mut self, subjects: &Subjects) -> Result<(), Denial> {
         if let Some(id) = &subjects.task_id {
-            self.known = self.store.task(self.source.clone(), id.clone()).await?;
+            self.known =
+                self.store.task(self.source.clone(), id.clone()).await?.filter(|task| task.agent == self.agent);
             self.replica = self.known.as_ref().and_then(|task| task.replica.clone());
         } else if let Some(id) = subjects.context_ids.first().filter(|_| self.starts_tasks) {
             self.replica = self.store.put(self.context(id.clone())).await?.and_then(|claim| claim.replica);
@@ -111,36 +137,27 @@ impl Ledger {
     /// Records what a reply shows, before the caller sees it. A failure does not lose the reply:
     /// the store keeps trying.
     pub async fn observe(&mut self, sighting: Sighting) {
-        let is_storable = |id: &String| id.len() <= MAX_ID_BYTES;
-        let context_id = sighting.context_id.filter(is_storable);
-        let Some(id) = sighting.task_id.filter(is_storable) else {
+        let context_id = sighting.context_id.clone().filter(|id| id.len() <= MAX_ID_BYTES);
+        let Some(mut task) = Task::sighted(sighting, self.agent.clone(), self.owner.clone(), self.replica.clone())
+        else {
             if let Some(id) = context_id.filter(|id| self.starts_tasks && self.known_context.as_ref() != Some(id)) {
                 drop(self.store.put(self.context(id.clone())).await);
                 self.known_context = Some(id);
             }
             return;
         };
-        let known = self.known.as_ref().filter(|known| known.id == id);
-        let adds_nothing = |known: &Task| {
-            sighting.state.is_none_or(|state| state == known.state)
-                && (context_id.is_none() || known.context_id.is_some())
-        };
-        if known.map_or(!self.starts_tasks, adds_nothing) {
-            return;
+        match self.known.as_ref().filter(|known| known.id == task.id) {
+            Some(known) => {
+                let same_state = task.state == State::UNSPECIFIED || task.state == known.state;
+                if same_state && (task.context_id.is_none() || known.context_id.is_some()) {
+                    return;
+                }
+                task.context_id = task.context_id.or_else(|| known.context_id.clone());
+            }
+            None if self.starts_tasks => {}
+            None => return,
         }
-        let task = Task {
-            id,
-            agent: self.agent.clone(),
-            owner: self.owner.clone(),
-            replica: self.replica.clone(),
-            context_id: context_id.or_else(|| known?.context_id.clone()),
-            state: sighting.state.unwrap_or(State::UNSPECIFIED),
-            // Without the agent's own time, what was seen later is later.
-            status_at: sighting
-                .status_at
-                .unwrap_or_else(|| Utc::now().timestamp_micros().max(known.map_or(0, |it| it.status_at))),
-        };
-        drop(self.store.put(Record::Task { source: self.source.clone(), task: task.clone() }).await);
+        drop(self.store.put(Record::Task { source: self.source.clone(), task: task.clone(), body: None }).await);
         self.known = Some(task);
     }
 
@@ -158,4 +175,17 @@ impl Ledger {
     fn context(&self, id: String) -> Record {
         Record::Context { source: self.source.clone(), id, owner: self.owner.clone(), replica: self.replica.clone() }
     }
+}
+
+/// The agents at which `caller` has a task with this id. Its own come before shared ones.
+pub async fn agents_holding(store: &dyn Store, caller: &Caller, id: &str) -> Result<Vec<Arc<str>>, Unavailable> {
+    let tasks = store.tasks_named(id.to_owned()).await?;
+    let held_by = |owner: &str| -> Vec<_> {
+        tasks
+            .iter()
+            .filter(|task| &*task.owner == owner && caller.is_granted(&task.agent))
+            .map(|task| task.agent.clone())
+            .collect()
+    };
+    Ok(Some(held_by(&caller.name)).filter(|own| !own.is_empty()).unwrap_or_else(|| held_by(NOBODY)))
 }

@@ -1,10 +1,23 @@
-//! Keeps each caller's tasks its own.
-//!
-//! Agents see one credential, the proxy's, so without this every caller could read and cancel
-//! every other's work.
+//! Who owns which task, the tasks that the proxy hosts, and the webhook relay.
 
+mod courier;
+mod hosted;
 mod ledger;
 mod listing;
+mod outcome;
+mod webhooks;
 
-pub use ledger::{Denial, Ledger};
+pub use courier::deliver_forever;
+pub use hosted::{Hosted, Running};
+pub use ledger::{Denial, Ledger, agents_holding};
 pub use listing::{page_token, query, stub};
+pub use outcome::{Outcome, closing_events};
+pub use webhooks::{RELAY_PATH, Registration, Unaccepted, accept};
+
+use crate::a2a::{Code, Fault};
+
+fn unguessable_id() -> Result<String, Fault> {
+    let mut random = [0; 16];
+    getrandom::fill(&mut random).map_err(|_| Fault::new(Code::INTERNAL_ERROR, "the system gave no random bytes"))?;
+    Ok(hex::encode(random))
+}

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
 use http::{HeaderValue, StatusCode};
 
 use super::exchange::{Request, push_header};
@@ -50,6 +52,8 @@ pub enum Frame {
 pub enum Frames {
     Events(Events),
     Messages(Messages),
+    /// By the proxy, for a task that it hosts.
+    Made(BoxStream<'static, Frame>),
 }
 
 impl Frames {
@@ -63,6 +67,7 @@ impl Frames {
         match self {
             Self::Events(events) => Ok(events.next().await?.map(Frame::Event)),
             Self::Messages(messages) => messages.next().await,
+            Self::Made(frames) => Ok(frames.next().await),
         }
     }
 }
@@ -81,7 +86,7 @@ impl Sender<'_> {
         let moved = (address.origin() != origin).then(|| address.on(origin));
         let address = moved.as_ref().unwrap_or(address);
         let extended = address.extend(&outbound.path, &outbound.query);
-        let mut request = Request::new(outbound.method, extended.as_ref().unwrap_or(address), self.link);
+        let mut request = Request::new(outbound.method, extended.as_ref().unwrap_or(address), self.link.credentials());
         if outbound.body.is_some() {
             request.header("Content-Type", "application/json");
         }
@@ -89,7 +94,8 @@ impl Sender<'_> {
         request.header("Accept", if operation.streams() { sse::CONTENT_TYPE } else { "application/json" });
         self.write_headers(request.lines(), endpoint.dialect);
         let mut response =
-            request.send(outbound.body.as_deref(), self.link, self.destination, !operation.acts()).await?;
+            request.send(outbound.body.as_deref(), &self.link.dialer, self.destination, !operation.acts()).await?;
+        self.link.note_answer();
         let status = response.head.status;
         if status.is_redirection() || Failure::refuses_credential(status) {
             return Err(response.failure());

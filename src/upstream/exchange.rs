@@ -7,14 +7,13 @@ use std::pin::pin;
 
 use bytes::Bytes;
 use pingora_core::protocols::Stream;
-use secrecy::ExposeSecret;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
+use super::Failure;
 use super::response::{Head, Reader};
-use super::{Failure, Link};
 use crate::access::{Buffer, Overflow};
 use crate::config::Address;
-use crate::egress::{Connection, Vetted};
+use crate::egress::{Connection, Dialer, Vetted};
 
 /// A larger body is not worth copying to save a write.
 const MAX_JOINED_BODY_BYTES: usize = 16 << 10;
@@ -25,7 +24,7 @@ pub(super) struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
-    pub fn new(method: &str, address: &Address, link: &Link) -> Self {
+    pub fn new(method: &str, address: &Address, credentials: &str) -> Self {
         let mut head = Vec::with_capacity(1024);
         let pieces = [
             method,
@@ -36,7 +35,7 @@ impl<'a> Request<'a> {
             concat!("\r\nUser-Agent: legation/", env!("CARGO_PKG_VERSION"), "\r\nAccept-Encoding: identity\r\n"),
         ];
         pieces.iter().for_each(|piece| head.extend_from_slice(piece.as_bytes()));
-        head.extend_from_slice(link.credentials.expose_secret().as_bytes());
+        head.extend_from_slice(credentials.as_bytes());
         Self { head, body: &[] }
     }
 
@@ -53,7 +52,7 @@ impl<'a> Request<'a> {
     pub async fn send(
         mut self,
         body: Option<&'a [u8]>,
-        link: &Link,
+        dialer: &Dialer,
         to: &Vetted,
         repeatable: bool,
     ) -> Result<Response, Failure> {
@@ -65,17 +64,17 @@ impl<'a> Request<'a> {
         if self.body.len() <= MAX_JOINED_BODY_BYTES {
             self.head.extend_from_slice(std::mem::take(&mut self.body));
         }
-        let mut pooled = link.dialer.reuse(to);
+        let mut pooled = dialer.reuse(to);
         loop {
             let may_repeat = repeatable && pooled.is_some();
             let connection = match pooled.take() {
                 Some(connection) => connection,
                 // Boxed, or 9 kB of handshake state would be part of every call.
-                None => Box::pin(link.dialer.connect(to)).await?,
+                None => Box::pin(dialer.connect(to)).await?,
             };
             match self.send_over(connection).await {
                 Err(Failure::CutOff) if may_repeat => {}
-                outcome => return outcome.inspect(|_| link.note_answer()),
+                outcome => return outcome,
             }
         }
     }

@@ -36,7 +36,7 @@ impl Failure {
 fn advice(status: StatusCode) -> &'static str {
     match status.as_u16() {
         300..=399 => ", and redirects are not followed; put the final URL in the config",
-        401 | 403 => "; check the source's `token`",
+        401 | 403 => "; check its `token`",
         _ => "",
     }
 }

@@ -54,7 +54,7 @@ impl Link {
     ) -> Result<Fetched, Failure> {
         let fetch = async {
             let destination = self.dialer.vet(address.origin()).await?;
-            let mut request = Request::new("GET", address, self);
+            let mut request = Request::new("GET", address, self.credentials());
             request.header("Accept", "application/json");
             request.header("A2A-Version", "1.0");
             match known {
@@ -62,7 +62,8 @@ impl Link {
                 Some(Validators { last_modified: Some(date), .. }) => request.header("If-Modified-Since", date),
                 _ => {}
             }
-            let response = request.send(None, self, &destination, true).await?;
+            let response = request.send(None, &self.dialer, &destination, true).await?;
+            self.note_answer();
             let keep = |value: &Option<HeaderValue>| value.clone().filter(|value| value.len() <= MAX_VALIDATOR_BYTES);
             let validators =
                 Validators { etag: keep(&response.head.etag), last_modified: keep(&response.head.last_modified) };

@@ -4,7 +4,6 @@ use bytes::{Buf, Bytes};
 use h2::RecvStream;
 use http::header::{CONTENT_TYPE, TE};
 use http::{HeaderMap, StatusCode};
-use secrecy::ExposeSecret;
 
 use super::{Answer, Body, Failure, Frame, Frames, Sender};
 use crate::a2a::{Dialect, Operation, Outbound, Version, grpc};
@@ -37,7 +36,7 @@ impl Sender<'_> {
     }
 
     fn grpc_request(&self, outbound: &Outbound) -> Option<http::Request<()>> {
-        let mut lines = self.link.credentials.expose_secret().as_bytes().to_vec();
+        let mut lines = self.link.credentials().as_bytes().to_vec();
         self.write_headers(&mut lines, Dialect::Grpc);
         let origin = self.destination.origin();
         let scheme = if origin.is_tls() { "https" } else { "http" };

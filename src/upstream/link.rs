@@ -25,7 +25,7 @@ pub struct Network {
     pub dns: Arc<Dns>,
     agents: Arc<Guard>,
     peers: Arc<Guard>,
-    pub webhooks: Guard,
+    pub webhooks: Arc<Guard>,
 }
 
 impl Network {
@@ -37,7 +37,17 @@ impl Network {
             dns: same_dns.unwrap_or_else(|| Arc::new(Dns::new(servers))),
             agents: Arc::new(Guard::for_agents()),
             peers: Arc::new(Guard::for_peers(config)),
-            webhooks: Guard::for_webhooks(config),
+            webhooks: Arc::new(Guard::for_webhooks(config)),
+        }
+    }
+
+    pub fn webhook_dialer(&self) -> Dialer {
+        // No source's pool has this number.
+        Dialer {
+            connector: self.connector.clone(),
+            dns: self.dns.clone(),
+            guard: self.webhooks.clone(),
+            pool: u64::MAX,
         }
     }
 }
@@ -48,7 +58,7 @@ pub struct Link {
     pub answers: Arc<Answers>,
     pub(super) replicas: Replicas,
     /// Header lines, ready for the wire.
-    pub(super) credentials: SecretString,
+    credentials: SecretString,
     /// The caller's headers that go upstream as they are.
     pub(super) passed_headers: Vec<HeaderName>,
     pub(super) sends_request_id: bool,
@@ -112,6 +122,10 @@ impl Link {
             (Denied::Closed, _) => warning.fix(format!("set {} in `egress`", place.setting("enabled", "true"))),
             _ => warning.fix("correct the address"),
         }
+    }
+
+    pub(super) fn credentials(&self) -> &str {
+        self.credentials.expose_secret()
     }
 
     pub fn learned_version(&self, agent: &str) -> Option<Version> {

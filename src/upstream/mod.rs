@@ -10,6 +10,7 @@ mod fetch;
 mod grpc;
 mod headers;
 mod link;
+mod post;
 mod replicas;
 mod response;
 
@@ -20,4 +21,5 @@ pub use failure::Failure;
 pub use fetch::{Fetched, Validators};
 pub use headers::CallerHeaders;
 pub use link::{Link, Network};
+pub use post::post;
 pub use replicas::Placement;

@@ -98,6 +98,12 @@ impl Link {
         }
     }
 
+    /// For a call that the proxy answers itself, even while the agent is down.
+    pub fn place_nowhere(&self) -> Placement {
+        let first = &self.replicas.all[0];
+        Placement { destination: Vetted::nowhere(&first.origin), load: Load::on(first) }
+    }
+
     /// Each replica's name, its calls in flight, and whether it failed a moment ago.
     pub fn replica_states(&self) -> impl Iterator<Item = (&str, usize, bool)> {
         self.replicas.all.iter().map(|replica| (&*replica.name, replica.in_flight.load(Relaxed), replica.is_resting()))

@@ -17,6 +17,8 @@ EXPECTED = [
     "dlrow olleh",
     '"totalSize":1',
     '"totalSize":0',
+    '"artifactUpdate"',
+    "TASK_STATE_WORKING",
     "UNAUTHENTICATED",
     '"state": "up"',
 ]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pytest
 
 from harness.client import Client, SdkError, Webhook
-from harness.matrix import AgentSpec
+from harness.matrix import ClientSpec
 from harness.receiver import Receiver, receiving
 
 INVALID_PARAMS = -32602
@@ -58,13 +58,14 @@ def test_delete(client: Client, receiver: Receiver) -> None:
     assert client.list_webhooks(task_id) == []
 
 
-def test_delivery(client: Client, agent: AgentSpec, receiver: Receiver) -> None:
+@pytest.mark.routes("proxied", "chained")
+def test_delivery(client: Client, sdk: ClientSpec, receiver: Receiver) -> None:
     task = client.send("notify me", webhook=receiver.webhook)
     delivery = receiver.next_delivery()
     assert delivery.token == receiver.webhook.token
     assert task.task_id in delivery.body
-    # A delivery bypasses the proxy, so it is in the agent's format: only 0.3 has `kind`.
-    assert ("kind" in json.loads(delivery.body)) == ("1.0" not in agent.versions)
+    # It is in the caller's version, whatever the agent's: only 0.3 has `kind`.
+    assert ("kind" in json.loads(delivery.body)) == (sdk.version == "0.3")
 
 
 @pytest.mark.routes("proxied", "chained")

@@ -150,3 +150,20 @@ async fn the_grpc_port_drops_silent_clients_and_takes_nothing_else() {
     Raw::open(&proxy, "").await.expect_close().await;
     Raw::open(&proxy, Raw::head("Content-Length: 0")).await.expect("takes only gRPC").await;
 }
+
+#[tokio::test]
+async fn a_task_is_private_over_grpc_too() {
+    let (agent, address) = (Mock::agent().await, format!("127.0.0.1:{}", free_port()));
+    let source = private_source("agents.notes", &agent.url);
+    let _proxy = Proxy::start(&format!("grpc_listen = \"{address}\"\n{source}{TESTER}{OTHER}")).await;
+    let mut client = client(&address).await;
+    client.send_message(message(TOKEN, "notes", "hi")).await.unwrap();
+    let reply = |token| {
+        let mut request = message(token, "notes", "hi");
+        request.get_mut().message.as_mut().unwrap().task_id = "t1".into();
+        request
+    };
+    assert_eq!(client.send_message(reply("other-token")).await.unwrap_err().code(), Code::NotFound);
+    assert_eq!(agent.calls().len(), 1);
+    client.send_message(reply(TOKEN)).await.unwrap();
+}

@@ -1,29 +1,8 @@
 //! Several copies of one agent.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-
 use serde_json::{Value, json};
 
 use crate::harness::*;
-
-/// A replica that knows only its own tasks, whose ids start with `name`.
-async fn replica(name: &'static str) -> Mock {
-    let (mock, started) = (Mock::agent().await, AtomicUsize::new(0));
-    let feed = mock.clone();
-    mock.answer(move |seen| {
-        let params = &seen.json["params"];
-        let id = params["id"].as_str().map_or_else(|| format!("{name}{}", started.fetch_add(1, Relaxed)), Into::into);
-        let context = params["message"]["contextId"].as_str().map_or_else(|| format!("of-{id}"), Into::into);
-        let task = json!({ "id": id, "contextId": context, "status": { "state": "TASK_STATE_COMPLETED" }, "metadata": { "at": name } });
-        match seen.json["method"].as_str() {
-            Some("SendMessage") => success(seen, json!({ "task": task })),
-            Some("SendStreamingMessage") => feed.stream(format!("data: {}\n\n", json!({ "jsonrpc": "2.0", "id": 7, "result": { "task": task } }))),
-            _ if id.starts_with(name) => success(seen, task),
-            _ => failure(seen, -32001),
-        }
-    });
-    mock
-}
 
 fn config(urls: &[&str], tasks: &str) -> String {
     private_source("agents.notes", "URLS").replace("\"URLS\"", &json!(urls).to_string())
@@ -43,7 +22,7 @@ async fn get(proxy: &Proxy, task: &Value) -> Answer {
 #[tokio::test]
 async fn follow_ups_return_to_their_replica_across_reloads_and_restarts() {
     for access in ["private", "shared"] {
-        let (a, b) = (replica("a").await, replica("b").await);
+        let (a, b) = (Mock::replica("a").await, Mock::replica("b").await);
         let mut proxy = Proxy::start(&config(&[&a.url, &b.url], access)).await;
         let mut tasks = Vec::new();
         for context in [None, None, Some(json!("chosen")), Some(json!("other"))] {
@@ -67,7 +46,7 @@ async fn follow_ups_return_to_their_replica_across_reloads_and_restarts() {
 
 #[tokio::test]
 async fn new_work_goes_to_the_least_busy_and_a_stream_outlives_an_added_replica() {
-    let (a, b) = (replica("a").await, replica("b").await);
+    let (a, b) = (Mock::replica("a").await, Mock::replica("b").await);
     let proxy = Proxy::start(&config(&[&a.url], "private")).await;
     let mut events = Events::open(proxy.post("notes").bearer_auth(TOKEN).json(&send_streaming("hi"))).await;
     events.next().await.unwrap();
@@ -83,7 +62,7 @@ async fn new_work_goes_to_the_least_busy_and_a_stream_outlives_an_added_replica(
 
 #[tokio::test]
 async fn a_dead_replica_is_passed_over_but_its_tasks_are_not_sent_elsewhere() {
-    let (a, b) = (replica("a").await, replica("b").await);
+    let (a, b) = (Mock::replica("a").await, Mock::replica("b").await);
     let dead = format!("http://127.0.0.1:{}", free_port());
     let proxy = Proxy::start(&config(&[&dead, &a.url], "private")).await;
     let mut task = Value::Null;

@@ -61,8 +61,12 @@ fn routes() -> [(&'static str, Value, Value, Value); 8] {
 }
 
 async fn before(agent: &Mock) -> Proxy {
-    Proxy::start(&(source("agents.notes", &agent.url) + TESTER + "[webhooks]\nallowed_private_hosts = [\"127.0.0.1\"]"))
-        .await
+    Proxy::start(
+        &(source("agents.notes", &agent.url)
+            + TESTER
+            + "[webhooks]\nrelay = false\nallowed_private_hosts = [\"127.0.0.1\"]"),
+    )
+    .await
 }
 
 #[tokio::test]

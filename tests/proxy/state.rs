@@ -23,9 +23,10 @@ async fn start(proxy: &Proxy) -> Value {
 }
 
 #[tokio::test]
-async fn every_id_that_a_caller_has_seen_survives_a_kill_under_load() {
-    let agent = Mock::with_tasks("1.0").await;
-    let mut proxy = before(&agent, "").await;
+async fn every_id_that_a_caller_has_seen_keeps_its_owner_and_replica_through_a_kill_under_load() {
+    let replicas = [Mock::replica("a").await, Mock::replica("b").await];
+    let urls = json!([replicas[0].url, replicas[1].url]).to_string();
+    let mut proxy = Proxy::start(&(private_source("agents.notes", "").replace("\"\"", &urls) + TESTER + OTHER)).await;
     assert!(!proxy.files.path("legation.db").exists(), "it is made on first use");
     let seen = Mutex::new(Vec::new());
     let load = join_all((0..8).map(async |caller| {
@@ -47,6 +48,10 @@ async fn every_id_that_a_caller_has_seen_survives_a_kill_under_load() {
     assert!(seen.len() >= 200);
     for id in seen {
         get(&proxy, &id).await.assert_result();
+        proxy
+            .call_as("other-token", "notes", &rpc("GetTask", json!({ "id": id })))
+            .await
+            .assert_refused(200, "TASK_NOT_FOUND");
     }
 }
 

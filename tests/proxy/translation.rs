@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 
-const WEBHOOKS: &str = "[webhooks]\nallowed_private_hosts = [\"127.0.0.1\"]\n";
+const WEBHOOKS: &str = "[webhooks]\nrelay = false\nallowed_private_hosts = [\"127.0.0.1\"]\n";
 
 fn task_03(state: &str) -> Value {
     json!({ "kind": "task", "id": "t1", "contextId": "c1", "status": { "state": state } })
@@ -163,7 +163,8 @@ async fn a_10_subscription_to_a_03_agent_opens_with_the_task_and_ends_when_final
 #[tokio::test]
 async fn what_a_dialect_cannot_express_is_an_error() {
     let (new, old) = (Mock::agent().await, Mock::speaking("JSONRPC", "0.3").await);
-    let proxy = Proxy::start(&(source("agents.new", &new.url) + &source("agents.old", &old.url) + TESTER)).await;
+    let proxy =
+        Proxy::start(&(source("agents.new", &new.url) + &source("agents.old", &old.url) + TESTER + WEBHOOKS)).await;
     let webhook = json!({ "url": "https://127.0.0.1/", "authentication": { "schemes": ["Bearer", "Basic"] } });
     let two_schemes =
         rpc("tasks/pushNotificationConfig/set", json!({ "taskId": "t1", "pushNotificationConfig": webhook }));

@@ -38,6 +38,13 @@ pub struct Card {
     pub via: Vec<String>,
 }
 
+impl Card {
+    /// No flag says that an agent can leave a task running, but these two need it to.
+    pub fn has_lifecycle(&self) -> bool {
+        self.streaming || self.push_notifications
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Interface {
     /// As the card spelled it: possibly relative, without a scheme, or empty.

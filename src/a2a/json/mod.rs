@@ -112,6 +112,10 @@ impl<'a> Json<'a> {
         out
     }
 
+    pub fn to_text(&self) -> String {
+        String::from_utf8(self.to_vec()).expect("every piece is UTF-8")
+    }
+
     pub fn write(&self, out: &mut Vec<u8>) {
         match self {
             Self::Leaf(text) => out.extend_from_slice(text.as_bytes()),

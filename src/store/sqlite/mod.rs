@@ -1,9 +1,11 @@
 //! The embedded store: one SQLite file, with a thread that writes and a thread that reads.
 
 mod file;
+mod hooks;
 mod queries;
 mod writer;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread;
@@ -13,10 +15,10 @@ use arc_swap::ArcSwap;
 use async_trait::async_trait;
 use pingora_timeout::timeout;
 use rusqlite::Connection;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use writer::{Health, Write, Writer};
 
-use super::{Claim, Page, Query, Record, Store, Task, Unavailable};
+use super::{Busy, Claim, Delivery, Page, Query, Record, Store, Task, Unavailable, Webhook};
 use crate::config::StateSettings;
 
 /// Above the default `max_connections`, since each call waits for one job at a time.
@@ -30,6 +32,8 @@ pub struct Sqlite {
     health: Arc<ArcSwap<Health>>,
     writes: SyncSender<Write>,
     reads: SyncSender<Read>,
+    path: PathBuf,
+    queued: Notify,
 }
 
 impl Sqlite {
@@ -58,7 +62,7 @@ impl Sqlite {
             .spawn(move || writer.run(&write_queue))
             .and_then(|_| named("store-reader").spawn(reader));
         started.map_err(|error| error.to_string())?;
-        Ok(Self { health, writes, reads })
+        Ok(Self { health, writes, reads, path: settings.path.clone(), queued: Notify::new() })
     }
 
     async fn write(&self, record: Option<Record>) -> Result<Option<Claim>, Unavailable> {
@@ -67,11 +71,15 @@ impl Sqlite {
         await_outcome(outcome).await
     }
 
-    async fn read<T: Send + 'static>(
+    /// A file that is not there holds nothing, and is not made for a read.
+    async fn read<T: Default + Send + 'static>(
         &self,
         read: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, Unavailable> {
         if matches!(**self.health.load(), Health::Unopened) {
+            if !self.path.exists() {
+                return Ok(T::default());
+            }
             self.write(None).await?;
         }
         let (reply, outcome) = oneshot::channel();
@@ -92,7 +100,12 @@ impl Store for Sqlite {
     }
 
     async fn put(&self, record: Record) -> Result<Option<Claim>, Unavailable> {
-        self.write(Some(record)).await
+        let queues = matches!(record, Record::Notification { .. } | Record::Together(_));
+        let claim = self.write(Some(record)).await;
+        if queues {
+            self.queued.notify_one();
+        }
+        claim
     }
 
     async fn task(&self, source: Arc<str>, id: String) -> Result<Option<Task>, Unavailable> {
@@ -102,6 +115,36 @@ impl Store for Sqlite {
             None => trouble.map_or(Ok(None), |trouble| Err(Unavailable(trouble))),
             found => Ok(found),
         }
+    }
+
+    async fn tasks_named(&self, id: String) -> Result<Vec<Task>, Unavailable> {
+        let trouble = self.trouble();
+        let tasks = self.read(move |connection| queries::tasks_named(connection, &id)).await?;
+        trouble.filter(|_| tasks.is_empty()).map_or(Ok(tasks), |trouble| Err(Unavailable(trouble)))
+    }
+
+    async fn body(&self, source: Arc<str>, id: String) -> Result<Option<String>, Unavailable> {
+        self.read(move |connection| queries::body(connection, &source, &id)).await
+    }
+
+    async fn unfinished(&self) -> Result<Vec<(Arc<str>, Task)>, Unavailable> {
+        self.read(queries::unfinished).await
+    }
+
+    async fn webhook(&self, key: String) -> Result<Option<Webhook>, Unavailable> {
+        self.read(move |connection| hooks::by_key(connection, &key)).await
+    }
+
+    async fn webhooks(&self, source: Arc<str>, task_id: String) -> Result<Vec<Webhook>, Unavailable> {
+        self.read(move |connection| hooks::of_task(connection, &source, &task_id)).await
+    }
+
+    async fn due(&self, busy: Busy, limit: usize) -> Result<Vec<Delivery>, Unavailable> {
+        self.read(move |connection| hooks::due(connection, chrono::Utc::now().timestamp_millis(), &busy, limit)).await
+    }
+
+    async fn notification_queued(&self) {
+        self.queued.notified().await;
     }
 
     async fn list(&self, query: Query) -> Result<Page, Unavailable> {

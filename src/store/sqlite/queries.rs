@@ -1,13 +1,14 @@
-//! The SQL.
+//! The SQL for tasks and contexts.
 
 use std::sync::Arc;
 
 use rusqlite::{Connection, OptionalExtension, Result, Row, ToSql, params};
 
+use super::hooks;
 use crate::a2a::State;
 use crate::store::{Claim, Page, Query, Record, Task};
 
-const COLUMNS: &str = "id, agent, owner, context_id, state, status_at, replica";
+const COLUMNS: &str = "id, agent, owner, context_id, state, status_at, replica, is_hosted";
 
 pub fn put(connection: &Connection, record: &Record, now: i64) -> Result<Option<Claim>> {
     let upsert = |sql, values: &[&dyn ToSql]| {
@@ -19,14 +20,26 @@ pub fn put(connection: &Connection, record: &Record, now: i64) -> Result<Option<
                    RETURNING replica";
         upsert(sql, params![source, id, owner, now, replica])
     };
-    let (source, task) = match record {
+    let done = |done: bool| done.then_some(Claim { replica: None });
+    let (source, task, body) = match record {
+        Record::Task { source, task, body } => (source, task, body),
         Record::Context { source, id, owner, replica } => return claim_context(source, id, owner, replica),
-        Record::Task { source, task } => (source, task),
+        Record::Webhook(webhook) => return hooks::put(connection, webhook, now).map(done),
+        Record::WebhookRemoved { source, task_id, config_id } => {
+            return hooks::remove(connection, source, task_id, config_id).map(|()| None);
+        }
+        Record::Notification { key, body } => return hooks::enqueue(connection, key, body, now).map(done),
+        Record::Attempt { id, key, retry_at } => {
+            return hooks::note_attempt(connection, *id, key, *retry_at).map(|()| None);
+        }
+        Record::Together(records) => return records.iter().try_fold(None, |_, record| put(connection, record, now)),
     };
-    let sql = "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT DO UPDATE SET
+    let sql =
+        "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10 IS NOT NULL, ?10) ON CONFLICT DO UPDATE SET
                    context_id = coalesce(context_id, ?5),
                    state = iif(?6 != 0 AND (state = 0 OR ?7 >= status_at), ?6, state),
                    status_at = iif(?6 != 0 AND (state = 0 OR ?7 >= status_at), ?7, status_at),
+                   body = coalesce(?10, body),
                    touched_at = ?8
                WHERE owner = ?4
                RETURNING replica";
@@ -39,7 +52,8 @@ pub fn put(connection: &Connection, record: &Record, now: i64) -> Result<Option<
         task.state.number(),
         task.status_at,
         now,
-        task.replica
+        task.replica,
+        body
     ];
     let claim = upsert(sql, values)?;
     if let Some(context_id) = &task.context_id {
@@ -51,7 +65,7 @@ pub fn put(connection: &Connection, record: &Record, now: i64) -> Result<Option<
 /// Removes up to `limit` old records of each kind, and returns whether there may be more.
 pub fn expire(connection: &Connection, before: i64, limit: u16) -> Result<bool> {
     let mut more = false;
-    for table in ["tasks", "contexts"] {
+    for table in ["tasks", "contexts", "webhooks"] {
         let sql =
             format!("DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE touched_at < ?1 LIMIT ?2)");
         more |= connection.execute(&sql, params![before, limit])? == usize::from(limit);
@@ -62,6 +76,24 @@ pub fn expire(connection: &Connection, before: i64, limit: u16) -> Result<bool> 
 pub fn task(connection: &Connection, source: &str, id: &str) -> Result<Option<Task>> {
     let sql = format!("SELECT {COLUMNS} FROM tasks WHERE source = ?1 AND id = ?2");
     connection.prepare_cached(&sql)?.query_row([source, id], read_task).optional()
+}
+
+pub fn tasks_named(connection: &Connection, id: &str) -> Result<Vec<Task>> {
+    connection
+        .prepare_cached(&format!("SELECT {COLUMNS} FROM tasks WHERE id = ?1"))?
+        .query_map([id], read_task)?
+        .collect()
+}
+
+pub fn body(connection: &Connection, source: &str, id: &str) -> Result<Option<String>> {
+    let mut statement = connection.prepare_cached("SELECT body FROM tasks WHERE source = ?1 AND id = ?2")?;
+    statement.query_row([source, id], |row| row.get(0)).optional().map(Option::flatten)
+}
+
+pub fn unfinished(connection: &Connection) -> Result<Vec<(Arc<str>, Task)>> {
+    let mut statement =
+        connection.prepare(&format!("SELECT {COLUMNS}, source FROM tasks WHERE is_hosted AND state = 2"))?;
+    statement.query_map([], |row| Ok((row.get("source")?, read_task(row)?)))?.collect()
 }
 
 pub fn list(connection: &Connection, query: &Query) -> Result<Page> {
@@ -106,5 +138,6 @@ fn read_task(row: &Row<'_>) -> Result<Task> {
         state: State::numbered(row.get(4)?).unwrap_or(State::UNSPECIFIED),
         status_at: row.get(5)?,
         replica: row.get(6)?,
+        is_hosted: row.get(7)?,
     })
 }

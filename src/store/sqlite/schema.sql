@@ -8,8 +8,11 @@ CREATE TABLE tasks (
     status_at  INTEGER NOT NULL, -- microseconds, by the agent's clock if it gave one
     touched_at INTEGER NOT NULL, -- seconds, by the proxy's clock
     replica    TEXT,
-    UNIQUE (source, id)
+    is_hosted  INTEGER NOT NULL,
+    body       TEXT, -- JSON: the whole of a hosted task
+    UNIQUE (id, source)
 );
+CREATE INDEX tasks_unfinished ON tasks (state) WHERE is_hosted AND state = 2;
 CREATE INDEX tasks_by_time ON tasks (owner, agent, status_at, id);
 CREATE INDEX tasks_by_state ON tasks (owner, agent, state, status_at, id);
 CREATE INDEX tasks_by_context ON tasks (owner, agent, context_id, status_at, id);
@@ -43,4 +46,34 @@ CREATE TRIGGER count_update AFTER UPDATE OF state ON tasks WHEN new.state != old
 END;
 CREATE TRIGGER count_delete AFTER DELETE ON tasks BEGIN
     UPDATE task_counts SET count = count - 1 WHERE (owner, agent, state) = (old.owner, old.agent, old.state);
+END;
+
+CREATE TABLE webhooks (
+    key        TEXT NOT NULL UNIQUE,
+    source     TEXT NOT NULL,
+    agent      TEXT NOT NULL,
+    caller     TEXT NOT NULL,
+    owner      TEXT NOT NULL,
+    replica    TEXT,
+    task_id    TEXT, -- null until the agent has confirmed it, and for one that came with a send
+    config_id  TEXT,
+    settings   TEXT NOT NULL, -- JSON: the caller's url, token and authentication
+    is_v03     INTEGER NOT NULL,
+    touched_at INTEGER NOT NULL
+);
+CREATE INDEX webhooks_by_task ON webhooks (source, task_id);
+CREATE INDEX webhooks_by_age ON webhooks (touched_at);
+
+CREATE TABLE deliveries (
+    id       INTEGER PRIMARY KEY AUTOINCREMENT,
+    webhook  TEXT NOT NULL,
+    attempts INTEGER NOT NULL,
+    due_at   INTEGER, -- milliseconds; null while another is ahead of it
+    body     TEXT NOT NULL
+);
+CREATE INDEX deliveries_by_webhook ON deliveries (webhook);
+CREATE INDEX deliveries_by_time ON deliveries (due_at) WHERE due_at IS NOT NULL;
+
+CREATE TRIGGER drop_queue AFTER DELETE ON webhooks BEGIN
+    DELETE FROM deliveries WHERE webhook = old.key;
 END;

@@ -57,6 +57,13 @@ pub struct Seen {
 }
 
 impl Seen {
+    pub async fn read(request: Request) -> Self {
+        let (head, body) = request.into_parts();
+        let body = to_bytes(body, usize::MAX).await.unwrap();
+        let json = serde_json::from_slice(&body).unwrap_or_default();
+        Self { method: head.method, path: head.uri.to_string(), headers: head.headers, body, json }
+    }
+
     /// Discovery sends no request id.
     fn is_call(&self) -> bool {
         self.header("x-request-id").is_some()
@@ -135,6 +142,25 @@ impl Mock {
                 _ => success(seen, result),
             }
         });
+        mock
+    }
+
+    /// A replica that knows only its own tasks, whose ids start with `name`.
+    pub async fn replica(name: &'static str) -> Self {
+        let (mock, started) = (Self::agent().await, AtomicUsize::new(0));
+        let feed = mock.clone();
+        mock.answer(move |seen| {
+        let params = &seen.json["params"];
+        let id = params["id"].as_str().map_or_else(|| format!("{name}{}", started.fetch_add(1, Relaxed)), Into::into);
+        let context = params["message"]["contextId"].as_str().map_or_else(|| format!("of-{id}"), Into::into);
+        let task = json!({ "id": id, "contextId": context, "status": { "state": "TASK_STATE_COMPLETED" }, "metadata": { "at": name } });
+        match seen.json["method"].as_str() {
+            Some("SendMessage") => success(seen, json!({ "task": task })),
+            Some("SendStreamingMessage") => feed.stream(format!("data: {}\n\n", json!({ "jsonrpc": "2.0", "id": 7, "result": { "task": task } }))),
+            _ if id.starts_with(name) => success(seen, task),
+            _ => failure(seen, -32001),
+        }
+    });
         mock
     }
 
@@ -226,10 +252,7 @@ impl Mock {
 }
 
 async fn handle(State(mock): State<Mock>, request: Request) -> Response {
-    let (head, body) = request.into_parts();
-    let body = to_bytes(body, usize::MAX).await.unwrap();
-    let json = serde_json::from_slice(&body).unwrap_or_default();
-    let seen = Seen { method: head.method, path: head.uri.to_string(), headers: head.headers, body, json };
+    let seen = Seen::read(request).await;
     mock.seen.lock().unwrap().push(seen.clone());
     if !seen.is_call() {
         return mock.document(&seen);

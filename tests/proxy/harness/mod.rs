@@ -2,6 +2,7 @@ mod client;
 mod dns;
 mod mock;
 mod proxy;
+mod receiver;
 
 use std::time::{Duration, Instant};
 
@@ -9,12 +10,14 @@ pub use client::{Answer, Events, Raw, rpc, send, send_03, send_streaming};
 pub use dns::DnsServer;
 pub use mock::{CARD_PATH, CATALOG_PATH, Mock, Seen, card, failure, raw_server, success};
 pub use proxy::{Proxy, TOKEN, Workspace, free_port};
+pub use receiver::Receiver;
 
 /// Only bounds a test that has failed; nothing is measured against it.
 pub const PATIENCE: Duration = Duration::from_secs(20);
 
 /// A caller that may call everything.
 pub const TESTER: &str = "[callers.tester]\ntokens = [\"test-token\"]\nagents = [\"*\"]\n";
+pub const OTHER: &str = "[callers.other]\ntokens = [\"other-token\"]\nagents = [\"*\"]\n";
 pub const ALLOW_LOOPBACK: &str = "[egress]\nallowed_private_hosts = [\"127.0.0.1\"]\n";
 
 /// Its tasks are shared, so that a test can name one that it never started.

@@ -1,0 +1,43 @@
+//! Answers to copilot-bridge's questions.
+//!
+//! Given a task that is not waiting, the bridge resumes it with every permission granted.
+
+use std::time::Instant;
+
+use super::trip::Trip;
+use super::{Content, Refusal, Reply};
+use crate::a2a::json::Json;
+use crate::a2a::{Fault, State};
+
+impl Trip<'_> {
+    pub(super) async fn answer_bridge(&self, task_id: &str) -> Result<Reply, Refusal> {
+        let asked_at = Instant::now();
+        let unsent = |refusal| Refusal {
+            message: "the agent did not say whether the task waits; the call was not sent".into(),
+            ..refusal
+        };
+        let task = match self.get_task(&self.sender, task_id).await.map_err(unsent)? {
+            Ok(task) => task,
+            Err(error) => return Ok(Reply::whole(error)),
+        };
+        if !State::of(&task).is_some_and(State::is_interrupted) {
+            let advice = "the task is not waiting for input; send without its id, in the same context";
+            return Err(Fault::inexpressible(advice).into());
+        }
+        // Less the ids that translation supplies, which differ each time.
+        let status = task.object("status");
+        let asked =
+            [status.and_then(|it| it.get("timestamp")), status.and_then(|it| it.object("message")?.get("parts"))];
+        let asked: Vec<_> = asked.into_iter().flatten().flat_map(Json::to_vec).collect();
+        let answers = &self.sender.link.answers;
+        let question = answers
+            .claim(task_id, &asked, asked_at)
+            .ok_or_else(|| Fault::inexpressible("the task's question has just been answered"))?;
+        let reply = self.attempt(&self.permit.plan).await?;
+        // A stream's headers do not show that the bridge has acted.
+        if matches!(reply.content, Content::Whole(_)) {
+            answers.note_taken(question);
+        }
+        Ok(reply)
+    }
+}

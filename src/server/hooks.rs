@@ -1,0 +1,43 @@
+//! Takes agents' notifications for the webhook relay. The unguessable path is their credential.
+
+use std::time::Duration;
+
+use http::StatusCode;
+
+use super::exchange::{Exchange, JSON};
+use super::head::Head;
+use crate::access::Buffer;
+use crate::gateway::{Reason, Refusal};
+use crate::runtime::Snapshot;
+use crate::tasks::{self, Denial, Unaccepted};
+
+const MAX_NOTIFICATION_BYTES: usize = 4 << 20;
+
+pub async fn answer(exchange: &mut Exchange<'_>, snapshot: &Snapshot, key: &str) {
+    exchange.record.operation = "Notify";
+    match accept(exchange, snapshot, key).await {
+        Ok(()) => exchange.respond(Head::new(StatusCode::OK), JSON, "{}".into()).await,
+        Err(refusal) => exchange.refuse(refusal, &[]).await,
+    }
+}
+
+async fn accept(exchange: &mut Exchange<'_>, snapshot: &Snapshot, key: &str) -> Result<(), Refusal> {
+    let (store, server) = (&exchange.live.store, &snapshot.setup.config.server);
+    let webhook = store.webhook(key.to_owned()).await.map_err(Denial::from)?;
+    let Some(webhook) = webhook.filter(|webhook| snapshot.may_deliver(webhook)) else {
+        let limited =
+            |wait| Refusal::new(Reason::RateLimited, "too many unknown webhooks from this address").retry_after(wait);
+        snapshot.setup.limiters.take_unauthenticated(exchange.record.client).map_err(limited)?;
+        return Err(Refusal::new(Reason::NotFound, "there is no such webhook"));
+    };
+    (exchange.record.agent, exchange.record.caller) = (Some(webhook.agent.clone()), Some(webhook.caller.clone()));
+    let buffer = Buffer::for_request(MAX_NOTIFICATION_BYTES, server.max_buffered_bytes.get());
+    let body = exchange.read_body(buffer, server.body_timeout_secs.duration()).await?;
+    tasks::accept(store, &webhook, &body).await.map_err(|unaccepted| match unaccepted {
+        Unaccepted::Malformed(fault) => fault.into(),
+        Unaccepted::QueueFull => {
+            Refusal::new(Reason::RateLimited, unaccepted.to_string()).retry_after(Duration::from_secs(10))
+        }
+        Unaccepted::Unavailable(cause) => Denial::from(cause).into(),
+    })
+}
