@@ -7,40 +7,33 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use secrecy::ExposeSecret;
 
-use super::{Limiter, Limiters, TokenHash};
-use crate::a2a::Operation;
-use crate::config::{ANONYMOUS, Caller, Config, Diagnostics, Inputs, Scope};
+use super::pairing::TOKEN_PREFIX;
+use super::{Identity, Issuers, Limiters, Pairings, Stranger, TokenHash};
+use crate::config::{ANONYMOUS, Caller, Config, Diagnostics, Inputs};
+use crate::store::Store;
 
 pub struct Callers {
     by_token: HashMap<TokenHash, Arc<Identity>>,
-    anonymous: Option<Arc<Identity>>,
-}
-
-/// A caller, and the token that it was known by.
-pub struct Identity {
-    pub caller: Arc<Caller>,
-    pub limiter: Arc<Limiter>,
-    /// `None` for `anonymous`.
-    pub token: Option<TokenHash>,
-    expires: Option<DateTime<Utc>>,
-}
-
-/// Why a request has no caller.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Stranger {
-    #[error("no token")]
-    Tokenless,
-    #[error("unknown token")]
-    Unknown,
-    #[error("expired token")]
-    Expired,
+    /// Each enabled caller, as it is before any token is added.
+    by_name: HashMap<Arc<str>, Arc<Identity>>,
+    /// When the last of a caller's configured tokens expires.
+    admitted_until: HashMap<Arc<str>, DateTime<Utc>>,
+    pub pairings: Arc<Pairings>,
+    pub issuers: Issuers,
 }
 
 impl Callers {
     /// Never fails: whatever is wrong with a token revokes it.
-    pub fn build(config: &Config, limiters: &Limiters, inputs: &mut Inputs, warnings: &mut Diagnostics) -> Self {
+    pub fn build(
+        config: &Config,
+        limiters: &Limiters,
+        previous: Option<&Self>,
+        inputs: &mut Inputs,
+        warnings: &mut Diagnostics,
+    ) -> Self {
         let identity = |caller: &Arc<Caller>, token, expires| {
-            Arc::new(Identity { caller: caller.clone(), limiter: limiters.of_caller(&caller.name), token, expires })
+            let (principal, limiter) = (caller.name.clone(), limiters.of_caller(&caller.name));
+            Arc::new(Identity { caller: caller.clone(), principal, limiter, token, expires, jwt: None })
         };
         let mut by_token = HashMap::new();
         let mut shared = HashSet::new();
@@ -63,38 +56,83 @@ impl Callers {
             }
         }
         by_token.retain(|hash, identity| identity.caller.enabled && !shared.contains(hash));
-        let anonymous = config.callers.get(ANONYMOUS).filter(|caller| caller.enabled);
-        Self { by_token, anonymous: anonymous.map(|caller| identity(caller, None, None)) }
-    }
-
-    /// A wrong token is never anonymous.
-    pub fn identify(&self, token: Option<TokenHash>) -> Result<&Arc<Identity>, Stranger> {
-        let Some(token) = token else { return self.anonymous.as_ref().ok_or(Stranger::Tokenless) };
-        let identity = self.by_token.get(&token).ok_or(Stranger::Unknown)?;
-        if identity.expires.is_some_and(|expiry| expiry <= Utc::now()) {
-            return Err(Stranger::Expired);
+        let mut admitted_until = HashMap::new();
+        for identity in by_token.values() {
+            let until = admitted_until.entry(identity.caller.name.clone()).or_default();
+            *until = identity.expires.unwrap_or(DateTime::<Utc>::MAX_UTC).max(*until);
         }
-        Ok(identity)
+        let enabled = config.callers.values().filter(|caller| caller.enabled);
+        let by_name: HashMap<_, _> =
+            enabled.map(|caller| (caller.name.clone(), identity(caller, None, None))).collect();
+        Self {
+            issuers: Issuers::build(config, by_name.values(), previous.map(|it| &it.issuers)),
+            pairings: previous.map(|it| it.pairings.clone()).unwrap_or_default(),
+            by_token,
+            by_name,
+            admitted_until,
+        }
     }
 
-    /// Whether the caller can still call at all.
-    pub fn admits(&self, caller: &str) -> bool {
-        let mut identities = self.by_token.values().chain(&self.anonymous);
-        identities.any(|identity| &*identity.caller.name == caller && self.identify(identity.token).is_ok())
+    /// By the config alone. A wrong token is never anonymous.
+    pub fn identify(&self, token: Option<TokenHash>) -> Result<Arc<Identity>, Stranger> {
+        match token {
+            Some(token) => self.by_token.get(&token).ok_or(Stranger::Unknown)?.unless_expired(),
+            None => self.by_name.get(ANONYMOUS).cloned().ok_or(Stranger::Tokenless),
+        }
+    }
+
+    /// For a token that the config does not list: one from pairing, or a JWT.
+    pub async fn look_further(
+        &self,
+        token: &[u8],
+        hash: TokenHash,
+        store: &dyn Store,
+    ) -> Result<Arc<Identity>, Stranger> {
+        if !token.starts_with(TOKEN_PREFIX.as_bytes()) {
+            return self.issuers.identify(token, hash).await;
+        }
+        // Another proxy may have issued it a moment ago.
+        if !self.pairings.is_current() || self.pairings.caller_of(hash).is_none() {
+            self.pairings.refresh(store).await.map_err(|cause| Stranger::Uncheckable(cause.to_string()))?;
+        }
+        self.paired(hash).ok_or(Stranger::Unknown)
+    }
+
+    /// What the token of an open call makes it now.
+    pub fn confirm(&self, identity: &Identity) -> Option<Arc<Identity>> {
+        let now = match (&identity.jwt, identity.token) {
+            (Some(jwt), _) => self.issuers.place(jwt).ok(),
+            (None, token) => self.identify(token).ok().or_else(|| self.paired(token?)),
+        };
+        now.filter(|now| now.principal == identity.principal)
+    }
+
+    pub fn can_pair(&self, caller: &str) -> bool {
+        caller != ANONYMOUS && self.by_name.contains_key(caller)
+    }
+
+    /// The caller of a principal that could still call.
+    pub fn admitting(&self, principal: &str) -> Option<&Caller> {
+        let (name, subject) =
+            principal.split_once(' ').map_or((principal, None), |(name, subject)| (name, Some(subject)));
+        let caller = &self.by_name.get(name)?.caller;
+        let is_admitted = match subject {
+            Some(subject) => caller.membership.as_ref().is_some_and(|it| it.subjects.matches(subject)),
+            None => {
+                let has_token = self.admitted_until.get(name).is_some_and(|until| *until > Utc::now());
+                has_token || name == ANONYMOUS || self.pairings.may_have(name)
+            }
+        };
+        is_admitted.then_some(caller)
+    }
+
+    fn paired(&self, token: TokenHash) -> Option<Arc<Identity>> {
+        let bare = self.by_name.get(&self.pairings.caller_of(token)?)?;
+        Some(Arc::new(Identity { token: Some(token), ..Identity::clone(bare) }))
     }
 
     pub fn next_expiry(&self, after: DateTime<Utc>) -> Option<DateTime<Utc>> {
         self.by_token.values().filter_map(|identity| identity.expires).filter(|expiry| *expiry > after).min()
-    }
-}
-
-impl Identity {
-    pub fn may(&self, operation: Operation) -> bool {
-        // Everyone without a token is the same caller, so its list would hold everyone's tasks.
-        if operation == Operation::ListTasks && self.token.is_none() {
-            return false;
-        }
-        self.caller.scopes.contains(if operation.acts() { &Scope::Act } else { &Scope::Read })
     }
 }
 
@@ -109,9 +147,6 @@ fn read_tokens(
             warnings.push(place.says(message).fix(fix));
         }
     };
-    if caller.tokens.is_empty() && &*caller.name != ANONYMOUS {
-        warn("this caller has no token".into(), "add the line that `legation token` prints");
-    }
     let mut tokens = Vec::new();
     for (number, secret) in (1..).zip(&caller.tokens) {
         let lines = secret.resolve_lines(&place, inputs);

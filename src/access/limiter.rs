@@ -59,15 +59,18 @@ impl Limiters {
 
     /// Counts a request without a valid token, or says how long its sender has to wait.
     pub fn take_unauthenticated(&self, client: IpAddr) -> Result<(), Duration> {
-        static SECRET_HASH: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-        let Some(throttle) = &self.unauthenticated else { return Ok(()) };
-        let hash = match client.to_canonical() {
-            IpAddr::V4(address) => SECRET_HASH.hash_one(address),
-            // One subscriber gets a whole /64.
-            IpAddr::V6(address) => SECRET_HASH.hash_one(address.to_bits() >> 64),
-        };
-        throttle.take(hash as usize % ADDRESS_BUCKETS)
+        self.unauthenticated.as_ref().map_or(Ok(()), |throttle| throttle.take(address_bucket(client)))
     }
+}
+
+pub(super) fn address_bucket(client: IpAddr) -> usize {
+    static SECRET_HASH: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    let hash = match client.to_canonical() {
+        IpAddr::V4(address) => SECRET_HASH.hash_one(address),
+        // One subscriber gets a whole /64.
+        IpAddr::V6(address) => SECRET_HASH.hash_one(address.to_bits() >> 64),
+    };
+    hash as usize % ADDRESS_BUCKETS
 }
 
 /// One policy's counters for one caller, source or agent.

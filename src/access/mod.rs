@@ -2,11 +2,20 @@
 
 mod buffer;
 mod callers;
+mod identity;
+mod jwt;
+mod keyring;
 mod limiter;
+mod lockout;
+mod pairing;
 mod throttle;
 mod token;
 
 pub use buffer::{Buffer, Overflow};
-pub use callers::{Callers, Identity, Stranger};
+pub use callers::Callers;
+pub use identity::{Identity, Stranger};
+pub use jwt::Issuers;
+pub use keyring::Keyring;
 pub use limiter::{Limiter, Limiters, Seat};
-pub use token::{TokenHash, generate_token};
+pub use pairing::{Pairings, Unpaired, offer};
+pub use token::{TokenHash, generate_token, random_hex};

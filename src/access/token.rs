@@ -37,8 +37,12 @@ impl TokenHash {
 }
 
 /// 256 random bits, with a prefix that secret scanners can look for.
-pub fn generate_token() -> Result<String, getrandom::Error> {
-    let mut random = [0; 32];
-    getrandom::fill(&mut random)?;
-    Ok(format!("lg_{}", hex::encode(random)))
+pub fn generate_token() -> Result<String, String> {
+    Ok(format!("lg_{}", random_hex::<32>()?))
+}
+
+pub fn random_hex<const BYTES: usize>() -> Result<String, String> {
+    let mut random = [0; BYTES];
+    getrandom::fill(&mut random).map_err(|error| format!("the system gave no random bytes: {error}"))?;
+    Ok(hex::encode(random))
 }

@@ -1,12 +1,12 @@
 //! One published agent: how it is reached, and the card by which it is known.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
-use super::Document;
 use super::endpoints::endpoints;
 use super::present::Presenter;
+use super::{Document, signature};
 use crate::a2a::MAX_HOPS;
 use crate::a2a::card::Card;
 use crate::access::Limiter;
@@ -25,7 +25,8 @@ pub struct Agent {
 pub struct Served {
     pub endpoints: Endpoints,
     pub card: Card,
-    pub document: Document,
+    /// Rendered when first asked for: signing thousands of cards would hold up a reload.
+    document: OnceLock<Document>,
 }
 
 impl Agent {
@@ -42,10 +43,8 @@ impl Agent {
             return Err(format!("it is behind {MAX_HOPS} proxies already"));
         }
         let endpoints = endpoints(upstream, &self.exposure, &self.link.source.reach, &config.public_url)?;
-        let presenter = self.presenter(config);
-        let card = presenter.card(upstream);
-        let document = Document::render(&presenter.json(&card));
-        self.served = Some(Served { endpoints, card, document });
+        let card = self.presenter(config).card(upstream);
+        self.served = Some(Served { endpoints, card, document: OnceLock::new() });
         Ok(())
     }
 
@@ -53,10 +52,16 @@ impl Agent {
         self.exposure.card_access == CardAccess::Anyone || caller.is_some_and(|caller| caller.is_granted(&self.name))
     }
 
-    /// Rewrites an extended card by the same rules as the public one.
-    pub fn present_extended(&self, upstream: &Card, config: &Config) -> Value {
+    pub fn document(&self, config: &Config) -> Option<Document> {
+        let Served { card, document, .. } = self.served.as_ref()?;
+        Some(document.get_or_init(|| Document::render(&self.presenter(config).json(card))).clone())
+    }
+
+    /// Checks and rewrites an extended card by the same rules as the public one.
+    pub fn present_extended(&self, upstream: Value, config: &Config) -> Result<Value, &'static str> {
+        let upstream = Card::read(&signature::verify(upstream, &self.link.verify_keys)?).map_err(|_| "not a card")?;
         let presenter = self.presenter(config);
-        presenter.json(&presenter.card(upstream))
+        Ok(presenter.json(&presenter.card(&upstream)))
     }
 
     fn presenter<'a>(&'a self, config: &'a Config) -> Presenter<'a> {

@@ -13,7 +13,7 @@ pub struct Document {
 }
 
 impl Document {
-    pub(super) fn render(json: &Value) -> Self {
+    pub fn render(json: &Value) -> Self {
         let body = json.to_string().into_bytes().into_boxed_slice();
         let etag = format!("\"{}\"", hex::encode(&Sha256::digest(&body)[..12]));
         Self { body: body.into(), etag: etag.try_into().expect("quoted hex digits are a valid header") }

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::locate::{Advertised, below};
+use super::signature;
 use crate::a2a::card::{CATALOG, Card, Interface, JSONRPC};
-use crate::config::Address;
+use crate::config::{Address, PublicKey};
 
 pub const MAX_CARD_BYTES: usize = 1 << 20;
 pub const MAX_CATALOG_BYTES: usize = 16 << 20;
@@ -32,7 +33,7 @@ pub struct Pointer {
 
 impl Index {
     /// The error completes "the document is ...".
-    pub fn read(body: &[u8], found_at: &Address) -> Result<Self, String> {
+    pub fn read(body: &[u8], found_at: &Address, keys: &[PublicKey]) -> Result<Self, String> {
         let (text, _) = encoding_rs::UTF_8.decode_with_bom_removal(body);
         let document: Value = serde_json::from_str(&text).map_err(|_| "not JSON")?;
         let pointers = match (Card::read(&document), document["agents"].as_array()) {
@@ -40,7 +41,8 @@ impl Index {
                 catalog_pointers(&card, found_at)
             }
             (Ok(_), _) if body.len() > MAX_CARD_BYTES => return Err("a card of more than 1 MiB".into()),
-            (Ok(card), _) => return Ok(Self::Card(Arc::new(card))),
+            (Ok(card), _) if keys.is_empty() => return Ok(Self::Card(Arc::new(card))),
+            (Ok(_), _) => return Ok(Self::Card(Arc::new(Card::read_declared(&signature::verify(document, keys)?)))),
             (Err(_), Some(agents)) => agents.iter().filter_map(list_pointer).collect(),
             (Err(reason), None) => return Err(format!("not a card: {reason}")),
         };

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::present::finish;
 use super::{Agent, Document};
 use crate::a2a::Version;
 use crate::a2a::card::{CATALOG, Card, Interface, JSONRPC, Skill};
@@ -34,7 +35,7 @@ impl Listing {
             list.push(json!({ "name": agent.name, "description": card.description, "agentCardUrl": public.card(&agent.name) }));
         }
         Self {
-            catalog: Document::render(&catalog.to_json(config.server.require_pairing)),
+            catalog: Document::render(&finish(&catalog, config.server.require_pairing, config)),
             agents: Document::render(&Value::from_iter([("agents", list)])),
         }
     }

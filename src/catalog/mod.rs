@@ -13,6 +13,7 @@ mod present;
 mod roster;
 mod scrub;
 mod section;
+mod signature;
 mod survey;
 
 pub use agent::Agent;
@@ -21,3 +22,4 @@ pub use document::Document;
 pub use listing::Listing;
 pub use merge::Catalog;
 pub use section::Section;
+pub use signature::KEY_SET_PATH;

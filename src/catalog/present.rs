@@ -3,9 +3,10 @@
 use serde_json::Value;
 
 use super::scrub::Scrubber;
-use crate::a2a::card::{Card, Extension, Interface, Provider, Skill};
+use super::signature;
+use crate::a2a::card::{Card, Extension, Interface, Provider, Security, Skill};
 use crate::a2a::{Binding, Version};
-use crate::config::{ANONYMOUS, Config, Exposure, Source};
+use crate::config::{ANONYMOUS, Config, Exposure, KeysAt, Scope, Source};
 
 /// One published agent, as the config wants it shown.
 pub struct Presenter<'a> {
@@ -64,8 +65,23 @@ impl Presenter<'_> {
 
     pub fn json(&self, card: &Card) -> Value {
         let anonymous = self.config.callers.get(ANONYMOUS);
-        card.to_json(!anonymous.is_some_and(|caller| caller.enabled && caller.is_granted(self.name)))
+        let is_open = anonymous.is_some_and(|caller| caller.enabled && caller.is_granted(self.name));
+        finish(card, !is_open, self.config)
     }
+}
+
+/// Adds the proxy's own security schemes and signature.
+pub fn finish(card: &Card, needs_token: bool, config: &Config) -> Value {
+    let mut security = Security::bearer(needs_token);
+    for issuer in config.issuers.values() {
+        let description = format!("A JWT from {} for the audience {}", issuer.issuer, issuer.audience[0]);
+        let openid_url = matches!(issuer.keys_at, KeysAt::Discovery(_)).then(|| issuer.keys_at.address().to_string());
+        let mut scopes: Vec<_> =
+            [Scope::Read, Scope::Act].into_iter().filter_map(|it| issuer.scope_for(it)).map(String::from).collect();
+        scopes.dedup();
+        security.add_jwt(&issuer.name, &description, openid_url, scopes);
+    }
+    signature::sign(card.to_json(&security), config)
 }
 
 /// Every skill that could be exposed. One from a bundle replaces the card's with the same id.

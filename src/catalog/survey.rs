@@ -14,7 +14,7 @@ use super::roster::{Entry, Roster};
 use crate::a2a::card::{Card, Interface, JSONRPC};
 use crate::config::{Address, Config, Kind, Source};
 use crate::egress::DialError;
-use crate::upstream::{Failure, Fetched, Link, Validators};
+use crate::upstream::{Failure, Fetched, Link, Validators, explain};
 
 const MAX_FETCHES_PER_SOURCE: usize = 8;
 const MAX_CARD_BYTES_PER_PEER: usize = 64 << 20;
@@ -246,17 +246,18 @@ async fn fetch(
         let reason = format!("{address}: {failure}");
         match failure {
             Failure::NotSent(DialError::Denied(denied)) => {
-                Miss::Silent(job.link.explain(address.origin(), &denied).to_string())
+                Miss::Silent(explain(&job.link.source.place.at("base_url"), address.origin(), &denied).to_string())
             }
             Failure::NotSent(error) => Miss::Silent(error.to_string()),
-            Failure::TimedOut(_) | Failure::HomeUnreachable(_) => Miss::Silent(reason),
+            Failure::TimedOut(_) | Failure::HomeUnreachable(_) | Failure::NoToken(_) => Miss::Silent(reason),
             Failure::Status { status: StatusCode::NOT_FOUND | StatusCode::GONE, .. } => Miss::Gone(reason),
             Failure::Status { .. } | Failure::CutOff => Miss::Refused(reason),
             Failure::Garbled(_) | Failure::Overflow(_) => Miss::Unusable(reason),
         }
     })?;
     let Fetched::Document(body, validators) = fetched else { return Ok(None) };
-    let content = Index::read(&body, address).map_err(|what| Miss::Unusable(format!("{address} is {what}")))?;
+    let content = Index::read(&body, address, &job.link.verify_keys)
+        .map_err(|what| Miss::Unusable(format!("{address} is {what}")))?;
     Ok(Some(Held { content, address: address.clone(), validators, bytes: body.len(), confirmed: Instant::now() }))
 }
 

@@ -1,17 +1,23 @@
 //! The command line: one file per command.
 
 mod check;
+mod pair;
 mod run;
+mod table;
 mod token;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::{Args, Parser, Subcommand};
 
 use crate::config::Diagnostics;
+use crate::egress::{Connector, Dialer, Dns, Guard};
+use crate::store::Unavailable;
+use crate::telemetry::printable;
 
 /// A federation proxy for A2A agents: one catalog and one URL for many deployments.
 #[derive(Parser)]
@@ -35,6 +41,9 @@ enum Command {
     },
     /// Make a token for a caller, and the line that admits it
     Token,
+    /// Let a partner join with a single-use code, or join one
+    #[command(subcommand)]
+    Pair(pair::Pair),
 }
 
 #[derive(Args)]
@@ -55,7 +64,7 @@ impl From<Diagnostics> for Errors {
 
 impl From<String> for Errors {
     fn from(cause: String) -> Self {
-        Self(vec![cause])
+        Self(vec![printable(&cause)])
     }
 }
 
@@ -65,12 +74,28 @@ impl From<io::Error> for Errors {
     }
 }
 
+impl From<Unavailable> for Errors {
+    fn from(cause: Unavailable) -> Self {
+        format!("cannot use the state: {cause}").into()
+    }
+}
+
+fn block_on<T>(work: impl Future<Output = Result<T, Errors>>) -> Result<T, Errors> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
+
+/// For an address that the user typed, which is trusted as a local agent's is.
+fn direct_dialer() -> Result<Dialer, Errors> {
+    Ok(Dialer::new(&Connector::new()?, &Arc::new(Dns::new(Vec::new())), Guard::for_agents()))
+}
+
 /// Runs the `legation` command with these arguments, of which the first is the program's name.
 pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> ExitCode {
     let outcome = match Cli::parse_from(arguments).command {
         Command::Run(file) => run::run(file.config),
         Command::Check { file, strict } => check::check(&file.config, strict),
         Command::Token => token::token(),
+        Command::Pair(command) => pair::pair(command),
     };
     let Err(Errors(causes)) = outcome else { return ExitCode::SUCCESS };
     causes.iter().for_each(|cause| drop(writeln!(io::stderr(), "error: {cause}")));

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, Runtime};
@@ -13,7 +12,7 @@ use crate::config::{self, Inputs};
 use crate::egress::Connector;
 use crate::runtime::{Doorbell, Supervisor};
 use crate::server::{Server, Sockets};
-use crate::store::Sqlite;
+use crate::store;
 use crate::telemetry::log;
 
 /// How long calls that are ended at shutdown get to tell their callers.
@@ -32,7 +31,8 @@ pub fn run(path: PathBuf) -> Result<(), Errors> {
     let sockets = Sockets::bind(&listeners)?;
     let connector = Connector::new()?;
     let _log = log::start();
-    let store = Arc::new(Sqlite::start(&config.state)?);
+    store::verify(&config.state)?;
+    let store = store::open(&config.state)?;
     // The usual soft limit of 1,024 would allow only 500 streams.
     let open_files = rlimit::increase_nofile_limit(u64::MAX).ok();
     let mut supervisor = Supervisor::start(path, config, inputs, connector, store, background.handle().clone());

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::policy::Policies;
 use super::schema::CallerEntry;
-use super::{Diagnostic, Diagnostics, Kind, Patterns, Place, Policy, Secret, Source};
+use super::{Diagnostic, Diagnostics, Issuer, Kind, Membership, Patterns, Place, Policy, Secret, Source};
 
 /// The caller of token-less calls when `require_pairing` is off.
 pub const ANONYMOUS: &str = "anonymous";
@@ -25,6 +25,7 @@ pub struct Caller {
     pub name: Arc<str>,
     pub enabled: bool,
     pub tokens: Vec<Secret>,
+    pub membership: Option<Membership>,
     pub agents: Patterns,
     pub scopes: Vec<Scope>,
     pub policy: Policy,
@@ -34,13 +35,15 @@ pub struct Caller {
 impl Caller {
     pub(super) fn compile(
         name: &str,
-        entry: CallerEntry,
+        mut entry: CallerEntry,
         place: Place,
         policies: &Policies,
+        issuers: &BTreeMap<String, Arc<Issuer>>,
     ) -> Result<Self, Diagnostic> {
-        if name == ANONYMOUS && !entry.tokens.is_empty() {
+        if name == ANONYMOUS && (!entry.tokens.is_empty() || entry.issuer.is_some()) {
             return Err(place.at("tokens").says("`anonymous` is the caller without a token").fix("rename this caller"));
         }
+        let membership = Membership::compile(&mut entry, issuers, &place)?;
         let agents = entry.agents.or_else(|| (name == ANONYMOUS).then(Patterns::all)).ok_or_else(|| {
             let fix = format!("add {} for every agent, or list their names", place.setting("agents", "[\"*\"]"));
             place.says("missing key `agents`").fix(fix)
@@ -49,6 +52,7 @@ impl Caller {
             name: name.into(),
             enabled: entry.enabled.unwrap_or(true),
             tokens: entry.tokens,
+            membership,
             agents,
             scopes: entry.scopes.unwrap_or_else(|| vec![Scope::Read, Scope::Act]),
             policy: policies.named(entry.policy.as_deref(), &place)?.unwrap_or_else(|| policies.built_in("default")),

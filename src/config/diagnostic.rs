@@ -30,6 +30,11 @@ impl Diagnostic {
     pub fn fix(self, fix: impl Into<String>) -> Self {
         Self { fix: Some(fix.into()), ..self }
     }
+
+    #[must_use]
+    pub fn adding(self, consequence: &str) -> Self {
+        Self { message: format!("{}, so {consequence}", self.message), ..self }
+    }
 }
 
 impl fmt::Display for Diagnostic {
@@ -70,6 +75,12 @@ impl Diagnostics {
     pub fn lines(&self) -> Vec<String> {
         let rest = (self.unlisted > 0).then(|| format!("and {} more", self.unlisted));
         self.listed.iter().map(Diagnostic::to_string).chain(rest).collect()
+    }
+}
+
+impl Extend<Diagnostic> for Diagnostics {
+    fn extend<I: IntoIterator<Item = Diagnostic>>(&mut self, more: I) {
+        more.into_iter().for_each(|diagnostic| self.push(diagnostic));
     }
 }
 

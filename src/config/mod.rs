@@ -5,10 +5,15 @@
 
 mod address;
 mod caller;
+mod compile;
 mod diagnostic;
 mod document;
+mod exposure;
 mod inputs;
+mod issuer;
+mod keys;
 mod load;
+mod oauth;
 mod patterns;
 mod policy;
 mod reach;
@@ -19,23 +24,31 @@ mod server;
 mod skills;
 mod source;
 mod state;
+mod tls;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use rustls::sign::CertifiedKey;
+
 pub use address::{Address, HostRule, Origin};
 pub use caller::{ANONYMOUS, Caller, Scope};
 pub use diagnostic::{Diagnostic, Diagnostics, Place};
+pub use exposure::{Exposure, Protocol};
 pub use inputs::Inputs;
-pub use load::load;
+pub use issuer::{Issuer, KeysAt, Membership};
+pub use keys::{PublicKey, SigningKey};
+pub use load::{load, load_state};
+pub use oauth::{ClientAuth, OAuth};
 pub use patterns::Patterns;
 pub use policy::{Bounds, Policy, Rate};
 pub use reach::Reach;
 pub use schema::{CardAccess, CatalogSection, EgressSection, LogFormat, LogSection, ServerSection, WebhooksSection};
 pub use secret::Secret;
 pub use server::{Listeners, PublicUrl};
-pub use source::{Exposure, Kind, Protocol, Source, is_valid_name};
+pub use source::{Kind, Source, is_valid_name};
 pub use state::StateSettings;
+pub use tls::TlsFiles;
 
 /// A whole config whose names all resolve.
 pub struct Config {
@@ -45,11 +58,15 @@ pub struct Config {
     /// `None` while gRPC is off.
     pub grpc_public_address: Option<String>,
     pub server: ServerSection,
+    /// With the certificate as it was when the config was read.
+    pub tls: Option<(TlsFiles, Arc<CertifiedKey>)>,
+    pub signing_key: Option<SigningKey>,
     pub log: LogSection,
     pub catalog: CatalogSection,
     pub egress: EgressSection,
     pub webhooks: WebhooksSection,
     pub sources: BTreeMap<String, Arc<Source>>,
+    pub issuers: BTreeMap<String, Arc<Issuer>>,
     pub callers: BTreeMap<String, Arc<Caller>>,
     /// Applies per client address to requests without a valid token.
     pub unauthenticated: Policy,

@@ -1,10 +1,6 @@
 //! Where a source is: its base URL, or that of each replica.
 
-use std::fmt;
 use std::sync::Arc;
-
-use serde::de::{self, IntoDeserializer, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer};
 
 use super::scalar::Parsed;
 use super::schema::SourceEntry;
@@ -88,29 +84,4 @@ fn base_url(kind: Kind, text: &str, place: &Place) -> Result<Address, Diagnostic
         return Err(place.says("this is a card's URL").fix("leave out /.well-known/ and what follows it"));
     }
     Ok(address)
-}
-
-/// One URL, or a list of them.
-pub struct BaseUrls(Vec<Parsed<String>>);
-
-impl<'de> Deserialize<'de> for BaseUrls {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Self(Vec::new()))
-    }
-}
-
-impl<'de> Visitor<'de> for BaseUrls {
-    type Value = Self;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("a URL, or a list of replicas' URLs")
-    }
-
-    fn visit_str<E: de::Error>(self, url: &str) -> Result<Self, E> {
-        Parsed::deserialize(url.into_deserializer()).map(|url| Self(vec![url]))
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, urls: A) -> Result<Self, A::Error> {
-        Vec::deserialize(de::value::SeqAccessDeserializer::new(urls)).map(Self)
-    }
 }

@@ -8,7 +8,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use ipnet::IpNet;
-use serde::de::{self, DeserializeSeed, MapAccess, Visitor};
+use serde::de::{self, DeserializeSeed, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 /// Replaces each `${VAR}`. The error names the variable and quotes nothing else.
@@ -36,6 +36,37 @@ impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         FromText(|text: &str| expand_variables(text)?.trim().parse().map(Self).map_err(|error| error.to_string()))
             .deserialize(deserializer)
+    }
+}
+
+/// One string, or a list of them.
+pub struct OneOrMany(pub Vec<Parsed<String>>);
+
+impl OneOrMany {
+    pub fn into_texts(self) -> Vec<String> {
+        self.0.into_iter().map(|Parsed(text)| text).collect()
+    }
+}
+
+impl<'de> Deserialize<'de> for OneOrMany {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for OneOrMany {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a string, or a list of them")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self, E> {
+        Parsed::deserialize(text.into_deserializer()).map(|text| Self(vec![text]))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, texts: A) -> Result<Self, A::Error> {
+        Vec::deserialize(de::value::SeqAccessDeserializer::new(texts)).map(Self)
     }
 }
 

@@ -7,13 +7,15 @@ use serde_json::Value;
 
 use super::address::{Address, HostRule};
 use super::caller::Scope;
+use super::exposure::Protocol;
+use super::issuer::IssuerEntry;
+use super::oauth::OAuth;
 use super::patterns::Patterns;
 use super::policy::Policy;
-use super::reach::BaseUrls;
-use super::scalar::{ByteCount, Count, Network, Parsed, Seconds, SecondsOrZero, Table, Within};
+use super::scalar::{ByteCount, Count, Network, OneOrMany, Parsed, Seconds, SecondsOrZero, Table, Within};
 use super::secret::Secret;
 use super::server::{BrowserOrigin, GrpcAddress, ListenAddress, PublicUrl};
-use super::source::Protocol;
+use super::tls::TlsEntry;
 use crate::a2a::Binding;
 
 #[derive(Default, Deserialize)]
@@ -26,6 +28,7 @@ pub struct File {
     pub catalog: Option<CatalogSection>,
     pub egress: Option<EgressSection>,
     pub webhooks: Option<WebhooksSection>,
+    pub issuers: Table<IssuerEntry>,
     pub agents: Table<SourceEntry>,
     pub peers: Table<SourceEntry>,
     pub callers: Table<CallerEntry>,
@@ -39,6 +42,7 @@ pub struct ServerSection {
     pub(super) admin_listen: Option<Parsed<ListenAddress>>,
     pub(super) grpc_listen: Option<Parsed<ListenAddress>>,
     pub(super) grpc_public_address: Option<Parsed<GrpcAddress>>,
+    pub(super) tls: Option<TlsEntry>,
     pub(super) threads: Option<Within<1, 1024>>,
     pub(super) public_base_url: Option<Parsed<PublicUrl>>,
     pub(super) public_host: Option<Parsed<String>>,
@@ -71,6 +75,7 @@ impl Default for ServerSection {
             admin_listen: None,
             grpc_listen: None,
             grpc_public_address: None,
+            tls: None,
             threads: None,
             public_base_url: None,
             public_host: None,
@@ -119,6 +124,7 @@ pub struct CatalogSection {
     pub max_stale_secs: SecondsOrZero,
     /// Also served at the root.
     pub default_agent: Option<String>,
+    pub(super) signing_key: Option<Secret>,
 }
 
 impl Default for CatalogSection {
@@ -129,6 +135,7 @@ impl Default for CatalogSection {
             refresh_secs: Within(60),
             max_stale_secs: Within(86_400),
             default_agent: None,
+            signing_key: None,
         }
     }
 }
@@ -219,7 +226,7 @@ pub enum Lifecycle {
 #[serde(deny_unknown_fields, expecting = "a table with `base_url`")]
 pub struct SourceEntry {
     pub enabled: Option<bool>,
-    pub base_url: BaseUrls,
+    pub base_url: OneOrMany,
     pub card_url: Option<Parsed<String>>,
     pub endpoint: Option<Parsed<String>>,
     pub protocol: Option<Parsed<Protocol>>,
@@ -227,6 +234,10 @@ pub struct SourceEntry {
     #[serde(default)]
     pub extra_origins: Vec<Parsed<Address>>,
     pub token: Option<Secret>,
+    pub oauth: Option<OAuth>,
+    pub tls: Option<TlsEntry>,
+    #[serde(default, deserialize_with = "present")]
+    pub verify_keys: Option<Vec<Secret>>,
     #[serde(default)]
     pub headers: Table<Secret>,
     #[serde(default)]
@@ -274,6 +285,10 @@ pub struct PeerAgentEntry {
 pub struct CallerEntry {
     pub enabled: Option<bool>,
     pub tokens: Vec<Secret>,
+    pub issuer: Option<String>,
+    #[serde(deserialize_with = "present")]
+    pub subjects: Option<Patterns>,
+    pub claims: Table<Value>,
     #[serde(deserialize_with = "present")]
     pub agents: Option<Patterns>,
     #[serde(deserialize_with = "present")]

@@ -38,6 +38,23 @@ impl Secret {
         Ok(only)
     }
 
+    /// A key in PEM or JSON. A plain string that is neither is the path of one.
+    pub fn resolve_key(&self, place: &Place, inputs: &mut Inputs) -> Result<SecretString, String> {
+        let is_key = |text: &str| text.contains("-----BEGIN") || text.trim_start().starts_with('{');
+        let text = match &self.holder {
+            Holder::File(path) => read_file(&place.folder().join(expand_variables(path)?), inputs)?,
+            Holder::Value(text) => text.expose_secret().to_owned(),
+            Holder::Template(text) => match expand_variables(text.expose_secret())? {
+                text if is_key(&text) => text,
+                // Not quoted: it may be a key after all.
+                path => inputs
+                    .read_text(&place.folder().join(path))
+                    .map_err(|error| format!("cannot read its file: {error}"))?,
+            },
+        };
+        Ok(text.into())
+    }
+
     /// A caller's file may hold the old token and the new one. Lines that start with `#` are left out.
     pub fn resolve_lines(&self, place: &Place, inputs: &mut Inputs) -> Result<Vec<SecretString>, String> {
         let text = match &self.holder {

@@ -18,6 +18,7 @@ pub struct Listeners {
     pub admin: Option<SocketAddr>,
     pub grpc: Option<SocketAddr>,
     pub threads: Option<usize>,
+    pub has_tls: bool,
 }
 
 impl Listeners {
@@ -27,6 +28,7 @@ impl Listeners {
             admin: server.admin_listen.as_ref().map(|address| address.0.0),
             grpc: server.grpc_listen.as_ref().map(|address| address.0.0),
             threads: server.threads.map(|threads| threads.get()),
+            has_tls: server.tls.is_some(),
         }
     }
 
@@ -52,6 +54,7 @@ impl Listeners {
             ("admin_listen", self.admin != wanted.admin),
             ("grpc_listen", self.grpc != wanted.grpc),
             ("threads", self.threads != wanted.threads),
+            ("tls", self.has_tls != wanted.has_tls),
         ];
         for (key, _) in changes.into_iter().filter(|(_, changed)| *changed) {
             warnings.push(place.at(key).says(NEEDS_RESTART));
@@ -111,10 +114,11 @@ pub struct PublicUrl {
 }
 
 impl PublicUrl {
-    pub(super) fn of(server: &ServerSection, listen: SocketAddr, place: &Place) -> Result<Self, Diagnostic> {
+    pub(super) fn of(server: &ServerSection, listeners: &Listeners, place: &Place) -> Result<Self, Diagnostic> {
         if let Some(url) = &server.public_base_url {
             return Ok(url.0.clone());
         }
+        let (listen, scheme) = (listeners.public, if listeners.has_tls { "https" } else { "http" });
         let host = match (&server.public_host, listen) {
             (Some(host), _) if host.0.parse::<std::net::Ipv6Addr>().is_ok() => format!("[{}]", host.0),
             (Some(host), _) => host.0.clone(),
@@ -126,7 +130,7 @@ impl PublicUrl {
             (None, SocketAddr::V6(listen)) => format!("[{}]", listen.ip()),
         };
         let port = server.public_port.map_or(listen.port().into(), |port| port.0);
-        format!("http://{host}:{port}").parse().ok().filter(|url: &Self| url.prefix.is_empty()).ok_or_else(|| {
+        format!("{scheme}://{host}:{port}").parse().ok().filter(|url: &Self| url.prefix.is_empty()).ok_or_else(|| {
             let error = place.at("public_host").says("expected a host name, without a scheme, port or path");
             error.fix("use `public_base_url` for a whole URL")
         })

@@ -1,7 +1,6 @@
 //! Sources: local agents and remote peers.
 
 use std::collections::BTreeMap;
-use std::str::FromStr;
 use std::sync::Arc;
 
 use http::HeaderName;
@@ -9,10 +8,12 @@ use http::header::AUTHORIZATION;
 
 use super::policy::Policies;
 use super::scalar::Parsed;
-use super::schema::{Lifecycle, PeerAgentEntry, SourceEntry, TaskAccess};
-use super::{Address, CardAccess, Diagnostic, Diagnostics, Inputs, Patterns, Place, Policy, Reach, Secret, skills};
+use super::schema::{Lifecycle, SourceEntry, TaskAccess};
+use super::{
+    CardAccess, Diagnostic, Diagnostics, Exposure, Inputs, OAuth, Patterns, Place, Policy, Reach, Secret, TlsFiles,
+    skills,
+};
 use crate::a2a::card::{Card, Skill};
-use crate::a2a::{Binding, Version};
 
 /// Headers that frame a request or that the proxy vouches for, so no config may supply them.
 const RESERVED_HEADERS: &[&str] = &[
@@ -35,6 +36,7 @@ const RESERVED_HEADERS: &[&str] = &[
     "via",
     "x-a2a-extensions",
     "x-legation-caller",
+    "x-legation-subject",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -52,6 +54,11 @@ pub struct Source {
     pub enabled: bool,
     pub reach: Reach,
     pub token: Option<Secret>,
+    /// With the files for its token endpoint.
+    pub oauth: Option<(OAuth, TlsFiles)>,
+    pub tls: TlsFiles,
+    /// If there are any, a card must be signed with one.
+    pub verify_keys: Vec<Secret>,
     pub headers: Vec<(HeaderName, Secret)>,
     pub forward_headers: Vec<HeaderName>,
     pub send_caller: bool,
@@ -68,39 +75,6 @@ pub struct Source {
     pub card: Option<Arc<Card>>,
     pub bundled_skills: Vec<Skill>,
     pub place: Place,
-}
-
-/// How one agent is presented and reached.
-pub struct Exposure {
-    pub enabled: bool,
-    pub skills: Patterns,
-    pub card_access: CardAccess,
-    /// Limits one agent of a peer, besides the peer's own policy.
-    pub policy: Option<Policy>,
-    pub tags: Vec<String>,
-    pub name: Option<String>,
-    pub description: Option<String>,
-    pub endpoint: Option<Address>,
-    pub protocol: Option<Protocol>,
-    pub binding: Option<Binding>,
-    pub place: Place,
-}
-
-/// What an agent speaks, whatever its card says.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Protocol {
-    Standard(Version),
-    CopilotBridge,
-}
-
-impl FromStr for Protocol {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let protocol =
-            Version::parse(text).map(Self::Standard).or((text == "copilot-bridge").then_some(Self::CopilotBridge));
-        protocol.ok_or("a protocol is \"1.0\", \"0.3\" or \"copilot-bridge\"")
-    }
 }
 
 /// What compiling a source needs from the rest of the config.
@@ -148,7 +122,17 @@ impl Source {
         let reach = Reach::compile(kind, &entry, &place)?;
         let card = declared_card(name, &entry, &place, context.inputs)?;
         let token = entry.token.filter(|token| !token.is_blank());
-        let mut taken = Vec::from_iter(token.is_some().then_some(AUTHORIZATION));
+        if entry.tls.is_some() && !reach.replicas.iter().all(|origin| origin.is_tls()) {
+            return Err(place.at("tls").says("this needs an https `base_url`"));
+        }
+        let tls = TlsFiles::for_client(&entry.tls.unwrap_or_default(), place.at("tls"))?;
+        let oauth_tls = entry.oauth.as_ref().map(|oauth| match oauth.token_url.0.origin() {
+            origin if reach.replicas.contains(origin) => Ok(tls.clone()),
+            origin if origin.host().is_none() => Err(place.at("oauth.token_url").says("this is an http or https URL")),
+            _ => TlsFiles::for_client(&oauth.tls, place.at("oauth.tls")),
+        });
+        let oauth_tls = oauth_tls.transpose()?;
+        let mut taken = Vec::from_iter((token.is_some() || entry.oauth.is_some()).then_some(AUTHORIZATION));
         let mut claim = |key, name: &str| claim_header(name, &mut taken).map_err(|reason| place.at(key).says(reason));
         let headers = entry.headers.0.into_iter().map(|(name, secret)| Ok((claim("headers", &name)?, secret)));
         let headers = headers.collect::<Result<Vec<_>, Diagnostic>>()?;
@@ -194,6 +178,9 @@ impl Source {
             enabled: entry.enabled.unwrap_or(true),
             reach,
             token,
+            oauth: entry.oauth.zip(oauth_tls),
+            tls,
+            verify_keys: entry.verify_keys.unwrap_or_default(),
             headers,
             forward_headers,
             send_caller: entry.send_caller.unwrap_or(kind == Kind::Agent),
@@ -229,51 +216,31 @@ impl Source {
     }
 }
 
-impl Exposure {
-    fn refined(
-        &self,
-        entry: PeerAgentEntry,
-        place: Place,
-        reach: &Reach,
-        policies: &Policies,
-    ) -> Result<Self, Diagnostic> {
-        Ok(Self {
-            enabled: entry.enabled.unwrap_or(true),
-            skills: entry.exposed_skills.unwrap_or_else(|| self.skills.clone()),
-            card_access: entry.card_access.unwrap_or(self.card_access),
-            policy: policies.named(entry.policy.as_deref(), &place)?,
-            tags: [self.tags.clone(), entry.tags].concat(),
-            name: entry.name.or_else(|| self.name.clone()),
-            description: entry.description.or_else(|| self.description.clone()),
-            endpoint: reach.endpoint(entry.endpoint.as_ref(), &place)?.or_else(|| self.endpoint.clone()),
-            protocol: entry.protocol.map(|Parsed(protocol)| protocol).or(self.protocol),
-            binding: entry.binding.map(|Parsed(binding)| binding).or(self.binding),
-            place,
-        })
-    }
-
-    fn check_pins(&self) -> Result<(), Diagnostic> {
-        let is_old = self.protocol.is_some_and(|protocol| protocol != Protocol::Standard(Version::V1));
-        if is_old && self.binding.is_some_and(|binding| binding != Binding::JsonRpc) {
-            return Err(self.place.at("binding").says("the proxy speaks this `protocol` only over JSONRPC"));
-        }
-        Ok(())
-    }
-}
-
 fn refuse_misplaced_keys(kind: Kind, entry: &SourceEntry, place: &Place) -> Result<(), Diagnostic> {
     let (local, peer) = (kind == Kind::Agent, kind == Kind::Peer);
     let lists_names = !entry.published.is_empty() && entry.published != Patterns::all();
+    let is_given = entry.card.is_some() || entry.card_file.is_some();
     let rules = [
         ("agents", local && entry.agents.is_some(), "only a peer has several agents; move this table under `peers`"),
         ("published", local && lists_names, "for a local agent this is true or false"),
         ("card", peer && entry.card.is_some(), "only a local agent can be given its card"),
         ("card_file", peer && entry.card_file.is_some(), "only a local agent can be given its card"),
         ("skill_bundles", peer && entry.skill_bundles.is_some(), "only a local agent can be given skills"),
+        (
+            "oauth",
+            entry.oauth.is_some() && entry.token.as_ref().is_some_and(|it| !it.is_blank()),
+            "give `token` or `oauth`, not both",
+        ),
+        (
+            "verify_keys",
+            entry.verify_keys.as_ref().is_some_and(Vec::is_empty),
+            "list a key, or remove this to take unsigned cards",
+        ),
+        ("verify_keys", entry.verify_keys.is_some() && is_given, "a card that is given is not verified"),
         ("card_file", entry.card.is_some() && entry.card_file.is_some(), "give `card` or `card_file`, not both"),
         (
             "card_url",
-            entry.card_url.is_some() && (entry.card.is_some() || entry.card_file.is_some()),
+            entry.card_url.is_some() && is_given,
             "a card that is given is not fetched; remove one of the two",
         ),
     ];
@@ -287,7 +254,7 @@ fn claim_header(name: &str, taken: &mut Vec<HeaderName>) -> Result<HeaderName, S
         return Err(format!("the proxy sets `{name}` itself"));
     }
     if taken.contains(&name) {
-        return Err(format!("`{name}` is set twice among `token`, `headers` and `forward_headers`"));
+        return Err(format!("`{name}` is set twice among `token`, `oauth`, `headers` and `forward_headers`"));
     }
     taken.push(name.clone());
     Ok(name)

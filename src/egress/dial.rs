@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use pingora_core::connectors::TransportConnector;
@@ -11,7 +12,7 @@ use url::Host;
 
 use super::dns::Unresolved;
 use super::pool::Transport;
-use super::{Connection, Denied, Dns, Guard, Vetted};
+use super::{ClientTls, Connection, Denied, Dns, Guard, Vetted};
 use crate::config::Origin;
 
 /// For each address, with its TLS handshake.
@@ -32,12 +33,14 @@ impl Connector {
 }
 
 /// One source's way out.
+#[derive(Clone)]
 pub struct Dialer {
-    pub connector: Connector,
+    connector: Connector,
     pub dns: Arc<Dns>,
     pub guard: Arc<Guard>,
+    pub tls: ClientTls,
     /// Connections are shared only among dialers with the same number.
-    pub pool: u64,
+    pool: u64,
 }
 
 /// Nothing was sent.
@@ -52,6 +55,28 @@ pub enum DialError {
 }
 
 impl Dialer {
+    pub fn new(connector: &Connector, dns: &Arc<Dns>, guard: Guard) -> Self {
+        Self {
+            connector: connector.clone(),
+            dns: dns.clone(),
+            guard: Arc::new(guard),
+            tls: ClientTls::default(),
+            pool: new_pool(),
+        }
+    }
+
+    /// The same rules with a pool of its own, which is that of `previous` only if its TLS is the same.
+    #[must_use]
+    pub fn branch(&self, tls: ClientTls, previous: Option<&Self>) -> Self {
+        let pool = previous.filter(|previous| previous.tls == tls).map_or_else(new_pool, |previous| previous.pool);
+        Self { tls, pool, ..self.clone() }
+    }
+
+    /// Whether a connection that failed through `other` would fail through this one too.
+    pub fn dials_like(&self, other: &Self) -> bool {
+        self.guard == other.guard && self.tls == other.tls && Arc::ptr_eq(&self.dns, &other.dns)
+    }
+
     pub async fn vet(&self, origin: &Arc<Origin>) -> Result<Vetted, DialError> {
         // A lookup is traffic too.
         self.guard.check_open()?;
@@ -76,6 +101,7 @@ impl Dialer {
         let mut cause = "it has no usable address".to_owned();
         for (address, mut peer) in peers(destination) {
             peer.options.set_http_version(http_version, http_version);
+            self.tls.apply(&mut peer);
             match tokio::time::timeout(CONNECT_TIMEOUT, self.connector.0.new_stream(&peer)).await {
                 Ok(Ok(transport)) => return Ok(Connection { transport, pool: self.pool, origin, address }),
                 Ok(Err(error)) => cause = describe(&error),
@@ -84,6 +110,11 @@ impl Dialer {
         }
         Err(DialError::Unreachable { origin, cause })
     }
+}
+
+fn new_pool() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Relaxed)
 }
 
 /// Pingora is given addresses, never a name: it would resolve that again, unjudged.

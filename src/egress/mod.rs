@@ -8,6 +8,7 @@ mod guard;
 mod http2;
 mod pool;
 mod ranges;
+mod tls;
 mod webhook;
 
 pub use dial::{Connector, DialError, Dialer};
@@ -16,4 +17,5 @@ pub use guard::{Denied, Guard, Vetted};
 pub use http2::Http2;
 pub use pool::Connection;
 pub use ranges::looks_internal;
+pub use tls::ClientTls;
 pub use webhook::check_webhook;

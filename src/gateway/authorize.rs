@@ -58,22 +58,30 @@ pub async fn authorize(
     }
     // Without a card there is nothing to forward, and so no reason to claim a context.
     let needs_ledger = (needs_records || call.kept.is_some()) && call.plan.is_some();
-    let mut ledger = needs_ledger.then(|| Box::new(Ledger::open(store, &agent, &identity.caller)));
+    let mut ledger = needs_ledger.then(|| Box::new(Ledger::open(store, &agent, &identity)));
     if let Some(ledger) = &mut ledger {
         Box::pin(ledger.admit(operation, &call.subjects)).await?;
     }
-    let network = &snapshot.setup.network;
+    let way_out = &snapshot.setup.network.webhooks;
     for url in &call.subjects.webhook_urls {
-        Box::pin(check_webhook(url, &network.webhooks, &network.dns)).await.map_err(|error| Refusal {
+        Box::pin(check_webhook(url, &way_out.guard, &way_out.dns)).await.map_err(|error| Refusal {
             detail: error.source().map(ToString::to_string),
             ..Refusal::new(Reason::WebhookDenied, format!("the webhook URL is refused: {error}"))
         })?;
     }
     let plan = call.plan.take().ok_or_else(Refusal::no_card)??;
     let home = ledger.as_ref().filter(|_| !is_hosted).and_then(|ledger| ledger.replica.as_deref());
-    let placement = if is_local { agent.link.place_nowhere() } else { agent.link.place(&plan.endpoint, home).await? };
+    let mut placement =
+        if is_local { agent.link.place_nowhere() } else { agent.link.place(&plan.endpoint, home).await? };
     if let Some(ledger) = ledger.as_mut().filter(|_| !is_hosted) {
         ledger.replica = Some(placement.replica().clone());
+        if agent.link.source.reach.replicas.len() > 1
+            && let Some(home) = Box::pin(ledger.place_context()).await?
+        {
+            placement = agent.link.place(&plan.endpoint, Some(&home)).await?;
+            ledger.replica = Some(home);
+        }
+        ledger.webhook = call.kept.as_ref().and_then(|kept| kept.webhook.clone()).filter(|_| operation.sends());
     }
 
     // Last, so that a refused call uses none of the source's quota.

@@ -9,7 +9,7 @@ use crate::telemetry::Record;
 
 pub fn card(snapshot: &Snapshot, visitor: &Visitor, name: &str, record: &mut Record) -> Result<Document, Refusal> {
     let agent = find(snapshot, visitor, name, record)?;
-    agent.served.as_ref().map(|served| served.document.clone()).ok_or_else(Refusal::no_card)
+    agent.document(&snapshot.setup.config).ok_or_else(Refusal::no_card)
 }
 
 pub fn find(snapshot: &Snapshot, visitor: &Visitor, name: &str, record: &mut Record) -> Result<Arc<Agent>, Refusal> {

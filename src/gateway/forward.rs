@@ -29,7 +29,7 @@ pub(super) async fn travel(live: &Live, permit: &Permit, asker: &Asker, id: Requ
         link: &lease.agent.link,
         destination: &lease.placement.destination,
         headers: &call.headers,
-        caller: &lease.identity.caller.name,
+        identity: &lease.identity,
         request_id: id.as_str(),
         proxy_id: config.public_url.id(),
         bounds: Buffer::for_reply(bounds.max_response_bytes, config.server.max_buffered_bytes.get()),

@@ -1,7 +1,7 @@
 //! Answers `ListTasks` from the records, which decide what is listed. The agent only adds detail.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
@@ -32,7 +32,7 @@ impl Trip<'_> {
             filter: &filter,
             tasks: HashMap::new(),
             bytes: 0,
-            gave_up: AtomicBool::new(false),
+            gave_up: GaveUp::default(),
         };
         // Only before the first page: it changes the order.
         for state in State::UNDER_WAY.into_iter().filter(|_| query.after.is_none()) {
@@ -74,9 +74,11 @@ struct Details<'a> {
     filter: &'a ListFilter,
     tasks: HashMap<String, Object<'static>>,
     bytes: usize,
-    /// The agent is down, or cannot get tasks at all.
-    gave_up: AtomicBool,
+    gave_up: GaveUp,
 }
+
+/// Replicas that are down, or cannot get tasks at all.
+type GaveUp = Mutex<Vec<Option<Arc<str>>>>;
 
 impl Details<'_> {
     async fn fetch(&mut self, records: &[Task]) {
@@ -99,16 +101,17 @@ async fn fetch_one(
     trip: &Trip<'_>,
     ledger: &Ledger,
     record: &Task,
-    gave_up: &AtomicBool,
+    gave_up: &GaveUp,
 ) -> Option<(String, Object<'static>)> {
     if record.is_hosted {
         return Some((record.id.clone(), trip.live.hosted.load(&ledger.source, record).await.ok()?));
     }
-    if gave_up.load(Relaxed) || trip.sender.link.source.is_hosted {
+    let gave_up = || gave_up.lock().unwrap_or_else(PoisonError::into_inner);
+    if gave_up().contains(&record.replica) || trip.sender.link.source.is_hosted {
         return None;
     }
     let placement = trip.sender.link.place(&trip.permit.plan.endpoint, record.replica.as_deref()).await;
-    let placement = placement.inspect_err(|_| gave_up.store(true, Relaxed)).ok()?;
+    let placement = placement.inspect_err(|_| gave_up().push(record.replica.clone())).ok()?;
     let sender = Sender { destination: &placement.destination, bounds: trip.sender.bounds.twin(), ..trip.sender };
     match timeout(FETCH_TIMEOUT, trip.get_task(&sender, &record.id)).await {
         Ok(Ok(Ok(task))) if task.text("id").as_deref() == Some(&record.id) => {
@@ -116,7 +119,7 @@ async fn fetch_one(
             return Some((record.id.clone(), task));
         }
         Ok(Ok(Err(Piece::Error(error, _)))) if error.code == Code::TASK_NOT_FOUND => {}
-        _ => gave_up.store(true, Relaxed),
+        _ => gave_up().push(record.replica.clone()),
     }
     None
 }

@@ -25,7 +25,7 @@ pub use cards::{card, find};
 pub use crossing::Piece;
 pub use forward::forward;
 pub use parse::{Call, parse};
-pub use recognize::{Visitor, recognize};
+pub use recognize::{Visitor, count_stranger, recognize};
 pub use refusal::{Reason, Refusal};
 pub use relay::Relay;
 pub use trip::{Content, Reply};

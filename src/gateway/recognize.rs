@@ -9,6 +9,7 @@ use super::{Reason, Refusal};
 use crate::access::{Buffer, Identity, Stranger, TokenHash};
 use crate::config::{Bounds, Caller, Config};
 use crate::runtime::Snapshot;
+use crate::store::Store;
 use crate::telemetry::Record;
 
 /// Someone with a valid token or with none. Without one, only `anonymous` has an identity.
@@ -25,8 +26,8 @@ impl Visitor {
         Ok(Buffer::for_request(bounds.max_request_bytes, config.server.max_buffered_bytes.get()))
     }
 
-    pub fn require_token(&self) -> Result<&Caller, Refusal> {
-        Ok(self.token_holder().ok_or(Stranger::Tokenless)?)
+    pub fn require_token(&self) -> Result<&Identity, Refusal> {
+        Ok(self.0.as_deref().filter(|identity| identity.token.is_some()).ok_or(Stranger::Tokenless)?)
     }
 
     pub fn token_holder(&self) -> Option<&Caller> {
@@ -34,36 +35,51 @@ impl Visitor {
     }
 }
 
-pub fn recognize(snapshot: &Snapshot, headers: &HeaderMap, record: &mut Record) -> Result<Visitor, Refusal> {
-    let token = bearer_token(headers);
-    record.token_fingerprint = token.ok().flatten().map(TokenHash::fingerprint);
-    let identity = token.and_then(|token| snapshot.setup.callers.identify(token));
-    if !identity.is_ok_and(|identity| identity.token.is_some()) {
-        snapshot.setup.limiters.take_unauthenticated(record.client).map_err(|wait| {
-            Refusal::new(Reason::RateLimited, "too many requests without a valid token from this address")
-                .retry_after(wait)
-        })?;
+pub async fn recognize(
+    snapshot: &Snapshot,
+    store: &dyn Store,
+    headers: &HeaderMap,
+    record: &mut Record,
+) -> Result<Visitor, Refusal> {
+    let callers = &snapshot.setup.callers;
+    let identity = match bearer_token(headers) {
+        Ok(Some(token)) => {
+            let hash = TokenHash::of(token);
+            record.token_fingerprint = Some(hash.fingerprint());
+            match callers.identify(Some(hash)) {
+                Err(Stranger::Unknown) => Box::pin(callers.look_further(token, hash, store)).await,
+                identity => identity,
+            }
+        }
+        Ok(None) => callers.identify(None),
+        Err(stranger) => Err(stranger),
+    };
+    if !identity.as_ref().is_ok_and(|identity| identity.token.is_some()) {
+        count_stranger(snapshot, record)?;
     }
     match identity {
         Ok(identity) => {
-            record.caller = Some(identity.caller.name.clone());
-            Ok(Visitor(Some(identity.clone())))
+            record.caller = Some(identity.principal.clone());
+            Ok(Visitor(Some(identity)))
         }
         Err(Stranger::Tokenless) => Ok(Visitor(None)),
         Err(stranger) => Err(stranger.into()),
     }
 }
 
-fn bearer_token(headers: &HeaderMap) -> Result<Option<TokenHash>, Stranger> {
+/// Counts a request without a valid token against its address.
+pub fn count_stranger(snapshot: &Snapshot, record: &Record) -> Result<(), Refusal> {
+    snapshot.setup.limiters.take_unauthenticated(record.client).map_err(|wait| {
+        Refusal::new(Reason::RateLimited, "too many requests without a valid token from this address").retry_after(wait)
+    })
+}
+
+fn bearer_token(headers: &HeaderMap) -> Result<Option<&[u8]>, Stranger> {
     let mut values = headers.get_all(AUTHORIZATION).iter();
     let Some(value) = values.next() else { return Ok(None) };
     match value.as_bytes().split_at_checked("Bearer ".len()) {
         Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"Bearer ") && values.next().is_none() => {
-            Some(token.trim_ascii())
-                .filter(|token| !token.is_empty())
-                .map(TokenHash::of)
-                .map(Some)
-                .ok_or(Stranger::Unknown)
+            Some(token.trim_ascii()).filter(|token| !token.is_empty()).map(Some).ok_or(Stranger::Unknown)
         }
         _ => Err(Stranger::Unknown),
     }

@@ -14,6 +14,8 @@ use crate::upstream::Failure;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
     Unauthenticated,
+    TokenUncheckable,
+    WrongCode,
     NotFound,
     MethodNotAllowed,
     NotGranted,
@@ -52,6 +54,8 @@ impl Reason {
     fn row(self) -> (Code, &'static str) {
         match self {
             Self::Unauthenticated => (Code::for_status(401), "unauthenticated"),
+            Self::TokenUncheckable => (Code::for_status(503), "token_uncheckable"),
+            Self::WrongCode => (Code::for_status(403), "wrong_code"),
             Self::NotFound => (Code::for_status(404), "not_found"),
             Self::MethodNotAllowed => (Code::for_status(405), "method_not_allowed"),
             Self::NotGranted => (Code::for_status(403), "not_granted"),
@@ -133,7 +137,11 @@ impl From<Stranger> for Refusal {
     fn from(stranger: Stranger) -> Self {
         let message = match stranger {
             Stranger::Tokenless => "this needs a token, sent as `Authorization: Bearer TOKEN`",
-            Stranger::Unknown | Stranger::Expired => "the token is unknown, revoked or expired",
+            Stranger::Unknown | Stranger::Expired | Stranger::BadJwt(_) => "the token is unknown, revoked or expired",
+            Stranger::Uncheckable(cause) => {
+                let refusal = Self::new(Reason::TokenUncheckable, "the proxy cannot check this token now");
+                return refusal.detail(cause).retry_after(Duration::from_secs(1));
+            }
         };
         Self::new(Reason::Unauthenticated, message).detail(stranger)
     }
@@ -187,6 +195,7 @@ impl From<Failure> for Refusal {
         let refusal = match &failure {
             Failure::NotSent(DialError::Denied(_)) => unsent(Reason::EgressDenied, "the proxy may not reach the agent"),
             Failure::NotSent(_) => unsent(Reason::UpstreamUnreachable, "the agent cannot be reached"),
+            Failure::NoToken(_) => unsent(Reason::UpstreamRefused, "the proxy could not get its own credential"),
             Failure::HomeUnreachable(_) => {
                 unsent(Reason::ReplicaUnreachable, "the replica that holds this task or context is down")
             }

@@ -9,7 +9,6 @@ use super::crossing::{Crossing, malformed};
 use super::parse::Plan;
 use super::relay::data_of;
 use super::{Permit, Piece, Refusal, Relay};
-use crate::a2a::card::Card;
 use crate::a2a::json::{Json, Object, Strictness};
 use crate::a2a::{Asker, Code, Dialect, Operation, Request, State, sse};
 use crate::runtime::Live;
@@ -123,9 +122,9 @@ impl Trip<'_> {
     /// Clients replace their card with this one, so it must not send them past the proxy.
     fn extended_card(&self, card: Object<'_>, crossing: Crossing) -> Result<Piece, Refusal> {
         let text = Some(Json::Object(card).to_vec()).filter(|text| text.len() <= MAX_EXTENDED_CARD_BYTES);
-        let card = text.and_then(|text| Card::read(&serde_json::from_slice(&text).ok()?).ok());
-        let card = card.ok_or(Failure::Garbled("not a card of at most 1 MiB"))?;
-        let served = self.permit.lease().agent.present_extended(&card, &self.permit.config).to_string();
+        let card = text.and_then(|text| serde_json::from_slice(&text).ok()).ok_or("larger than 1 MiB");
+        let served = card.and_then(|card| self.permit.lease().agent.present_extended(card, &self.permit.config));
+        let served = served.map_err(Failure::Garbled)?.to_string();
         let served = Json::parse(served.as_bytes(), Strictness::Outermost).and_then(|it| it.into_object("card"));
         crossing.write(served.map_err(malformed)?, self.asker, false)
     }

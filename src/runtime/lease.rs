@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use chrono::Utc;
+use tokio::time::timeout;
+
 use super::live::Phase;
 use super::{Live, Snapshot};
 use crate::a2a::Operation;
@@ -51,8 +54,17 @@ impl Lease {
             if !unchanged && let Err(withdrawal) = self.check(live) {
                 return withdrawal;
             }
-            if changes.changed().await.is_err() {
-                return Withdrawal::Shutdown;
+            // The supervisor knows when the config's tokens expire, but not when a JWT does.
+            let changed = match self.identity.expires.filter(|_| self.identity.subject().is_some()) {
+                Some(expiry) => {
+                    Box::pin(timeout((expiry - Utc::now()).to_std().unwrap_or_default(), changes.changed())).await
+                }
+                None => Ok(changes.changed().await),
+            };
+            match changed {
+                Ok(Ok(())) => {}
+                Ok(Err(_)) => return Withdrawal::Shutdown,
+                Err(_) => return Withdrawal::Token,
             }
         }
     }
@@ -62,8 +74,7 @@ impl Lease {
             return Err(Withdrawal::Shutdown);
         }
         let snapshot = live.snapshot();
-        let identity = snapshot.setup.callers.identify(self.identity.token).ok();
-        let identity = identity.filter(|now| now.caller.name == self.identity.caller.name).ok_or(Withdrawal::Token)?;
+        let identity = snapshot.setup.callers.confirm(&self.identity).ok_or(Withdrawal::Token)?;
         let is_same = |now: &Arc<Agent>| {
             let (reach, before) = (&now.link.source.reach, &self.agent.link.source.reach);
             let origin = self.placement.destination.origin();

@@ -24,11 +24,8 @@ pub struct Snapshot {
 impl Snapshot {
     /// Whether the caller that registered a webhook could still call its agent.
     pub fn may_deliver(&self, webhook: &Webhook) -> bool {
-        let config = &self.setup.config;
-        let is_granted = config.callers.get(&*webhook.caller).is_some_and(|caller| caller.is_granted(&webhook.agent));
-        is_granted
-            && self.setup.callers.admits(&webhook.caller)
-            && config.sources.get(&*webhook.source).is_some_and(|it| it.publishes_any())
+        self.setup.callers.admitting(&webhook.caller).is_some_and(|caller| caller.is_granted(&webhook.agent))
+            && self.setup.config.sources.get(&*webhook.source).is_some_and(|it| it.publishes_any())
     }
 
     /// Sources that publish nothing are never contacted, and are left out.

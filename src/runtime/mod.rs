@@ -1,5 +1,6 @@
 //! Builds the snapshot that requests work on, and replaces it when a file or a source changes.
 
+mod chores;
 mod lease;
 mod live;
 mod setup;

@@ -3,17 +3,21 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use rustls::sign::CertifiedKey;
+
 use crate::access::{Callers, Limiters};
 use crate::catalog::{Catalog, Discovery};
-use crate::config::{Config, Diagnostics, Inputs};
-use crate::egress::{Connector, Denied};
-use crate::upstream::{Link, Network};
+use crate::config::{Config, Diagnostic, Diagnostics, Inputs, Origin, Place};
+use crate::egress::{ClientTls, Connector, Denied, Dialer};
+use crate::upstream::{Link, Network, explain};
 
 pub struct Setup {
     pub config: Arc<Config>,
     pub callers: Callers,
     pub limiters: Limiters,
     pub network: Network,
+    pub certificate: Option<Arc<CertifiedKey>>,
+    pub issuer_dialers: BTreeMap<Arc<str>, Dialer>,
     /// The sources that are enabled and have all their secrets.
     links: BTreeMap<Arc<str>, Arc<Link>>,
     /// The sources that lack a secret, with the warning that says so.
@@ -26,27 +30,44 @@ impl Setup {
     pub fn build(config: Arc<Config>, connector: &Connector, previous: Option<&Self>, inputs: &mut Inputs) -> Self {
         let mut warnings = config.warnings.clone();
         let limiters = previous.map_or(&Limiters::default(), |it| &it.limiters).renew(&config);
-        let callers = Callers::build(&config, &limiters, inputs, &mut warnings);
+        let callers = Callers::build(&config, &limiters, previous.map(|it| &it.callers), inputs, &mut warnings);
         let network = Network::new(&config, connector, previous.map(|it| &it.network));
         let (mut links, mut unresolved) = (BTreeMap::new(), BTreeMap::new());
         for source in config.sources.values().filter(|source| source.enabled) {
             let before = previous.and_then(|it| it.links.get(&source.name)).map(Arc::as_ref);
             match Link::new(source, &network, before, inputs) {
                 Ok(link) => {
-                    // Turning egress off is a choice, not a mistake in each peer.
-                    for origin in &source.reach.replicas {
-                        let denied = link.dialer.guard.foresee(origin).err().filter(|denied| *denied != Denied::Closed);
-                        denied.into_iter().for_each(|denied| warnings.push(link.explain(origin, &denied)));
-                    }
+                    let place = source.place.at("base_url");
+                    warnings.extend(
+                        source.reach.replicas.iter().filter_map(|origin| foresee(&link.dialer, origin, &place)),
+                    );
+                    let token_url = source.oauth.as_ref().map(|(oauth, _)| oauth.token_url.0.origin());
+                    warnings.extend(
+                        token_url.and_then(|it| foresee(&link.dialer, it, &source.place.at("oauth.token_url"))),
+                    );
                     links.insert(source.name.clone(), Arc::new(link));
                 }
                 Err(warning) => {
+                    let warning = warning.adding("this source is disabled");
                     unresolved.insert(source.name.clone(), warning.to_string());
                     warnings.push(warning);
                 }
             }
         }
-        Self { config, callers, limiters, network, links, unresolved, warnings }
+        let mut issuer_dialers = BTreeMap::new();
+        for issuer in config.issuers.values() {
+            warnings.extend(foresee(&network.peers, issuer.keys_at.address().origin(), &issuer.place));
+            match ClientTls::read(&issuer.tls, inputs) {
+                Ok(tls) => drop(issuer_dialers.insert(issuer.name.clone(), network.peers.branch(tls, None))),
+                Err(warning) => warnings.push(warning.adding("its keys are not fetched")),
+            }
+        }
+        // Read again, so that a renewal lands even while another edit stands rejected.
+        let certificate = config.tls.as_ref().map(|(files, loaded)| {
+            let renewed = files.certificate(inputs).ok().flatten().filter(|it| it.is_in_date).map(|it| it.certified);
+            renewed.or_else(|| previous?.certificate.clone()).unwrap_or_else(|| loaded.clone())
+        });
+        Self { config, callers, limiters, network, certificate, issuer_dialers, links, unresolved, warnings }
     }
 
     pub(super) fn links(&self) -> impl Iterator<Item = &Arc<Link>> {
@@ -60,7 +81,17 @@ impl Setup {
     /// Its own warnings, and those that need the agents' cards.
     pub fn warnings_with(&self, catalog: &Catalog) -> Diagnostics {
         let mut warnings = self.warnings.clone();
-        catalog.sections().values().flat_map(|section| &section.warnings).for_each(|it| warnings.push(it.clone()));
+        warnings.extend(catalog.sections().values().flat_map(|section| section.warnings.iter().cloned()));
         warnings
     }
+}
+
+/// Turning egress off is a choice, not a mistake in each peer.
+fn foresee(dialer: &Dialer, origin: &Origin, place: &Place) -> Option<Diagnostic> {
+    dialer
+        .guard
+        .foresee(origin)
+        .err()
+        .filter(|denied| *denied != Denied::Closed)
+        .map(|denied| explain(place, origin, &denied))
 }

@@ -25,6 +25,9 @@ pub fn status(live: &Live) -> Value {
             "errors": load.errors,
         },
         "warnings": snapshot.setup.warnings_with(&snapshot.catalog).lines(),
+        "issuers": snapshot.setup.callers.issuers.keyrings()
+            .map(|(issuer, keyring)| json!({ "name": issuer.name, "keys": keyring.keys().len(), "last_error": keyring.error() }))
+            .collect::<Value>(),
         "sources": config.sources.values().map(|it| source(it, &snapshot)).collect::<Value>(),
     })
 }

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use chrono::{DateTime, Utc};
 use tokio::runtime::Handle;
 
+use super::chores::Chores;
 use super::live::{Load, Phase};
 use super::watcher::Watcher;
 use super::{Live, Setup, Snapshot};
@@ -17,7 +18,6 @@ use crate::catalog::Discovery;
 use crate::config::{self, Config, Inputs, LogFormat};
 use crate::egress::Connector;
 use crate::store::Store;
-use crate::tasks;
 use crate::telemetry::{log, printable};
 
 /// A dead source must not keep the proxy out of its load balancer.
@@ -51,6 +51,7 @@ pub struct Supervisor {
     live: Arc<Live>,
     connector: Connector,
     discovery: Discovery,
+    chores: Chores,
     discovered: Doorbell,
     watcher: Watcher,
     touched: Doorbell,
@@ -83,9 +84,11 @@ impl Supervisor {
             last_load: last_load.clone(),
             epoch: 0,
         };
+        let live = Arc::new(Live::new(offline, store));
         let mut supervisor = Self {
             path,
-            live: Arc::new(Live::new(offline, store)),
+            chores: Chores::start(background.clone(), &live),
+            live,
             connector,
             discovery: Discovery::new(background.clone(), ring(&discovered)),
             discovered,
@@ -96,7 +99,6 @@ impl Supervisor {
             reported: HashSet::new(),
         };
         supervisor.apply(setup, last_load, inputs);
-        background.spawn(tend_tasks(supervisor.live.clone()));
         supervisor
     }
 
@@ -160,6 +162,7 @@ impl Supervisor {
     fn apply(&mut self, setup: Arc<Setup>, last_load: Arc<Load>, inputs: Inputs) {
         log::use_json(setup.config.log.format == LogFormat::Json);
         self.watcher.follow(inputs);
+        self.chores.follow(&setup);
         self.discovery.follow(&setup.config, setup.links());
         self.next_expiry = setup.callers.next_expiry(Utc::now());
         self.publish(setup, last_load, None);
@@ -181,15 +184,4 @@ impl Supervisor {
         }
         self.reported = notices.into_iter().collect();
     }
-}
-
-async fn tend_tasks(live: Arc<Live>) {
-    while live.hosted.recover().await.is_err() {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-    }
-    tasks::deliver_forever(live.store.clone(), |webhook| {
-        let snapshot = live.snapshot();
-        snapshot.may_deliver(webhook).then(|| snapshot.setup.network.webhook_dialer())
-    })
-    .await;
 }

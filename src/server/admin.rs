@@ -4,6 +4,7 @@ use http::{Method, StatusCode};
 
 use super::exchange::{Exchange, JSON};
 use super::head::Head;
+use super::probes;
 use crate::runtime::{self, Snapshot};
 
 pub async fn answer(exchange: &mut Exchange<'_>, snapshot: &Snapshot) {
@@ -15,6 +16,8 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: &Snapshot) {
             (StatusCode::OK, prometheus::TEXT_FORMAT, live.metrics.render(snapshot.source_health()))
         }
         (&Method::GET | &Method::HEAD, "/status") => (StatusCode::OK, JSON, format!("{:#}\n", runtime::status(live))),
+        (&Method::GET | &Method::HEAD, "/healthz") => return probes::answer(exchange, false).await,
+        (&Method::GET | &Method::HEAD, "/readyz") => return probes::answer(exchange, true).await,
         _ => (StatusCode::NOT_FOUND, "text/plain", "this listener serves GET /metrics and GET /status\n".into()),
     };
     exchange.respond(Head::new(status), content_type, body.into()).await;

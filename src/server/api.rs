@@ -53,7 +53,7 @@ impl<'a> Route<'a> {
     }
 
     pub fn document(self, snapshot: &Snapshot, visitor: &Visitor, record: &mut Record) -> Result<Document, Refusal> {
-        let (caller, config) = (visitor.require_token()?, &snapshot.setup.config);
+        let (caller, config) = (&visitor.require_token()?.caller, &snapshot.setup.config);
         match self {
             Self::Card(name) => {
                 gateway::find(snapshot, visitor, name, record)?.plain_card(config).ok_or_else(Refusal::no_card)
@@ -72,11 +72,11 @@ pub async fn read(
     operation: Operation,
     subject: &str,
 ) -> Result<(Target, Inbound), Refusal> {
-    let (caller, config) = (visitor.require_token()?, &snapshot.setup.config);
+    let (identity, config) = (visitor.require_token()?, &snapshot.setup.config);
     let agent = match operation.sends() {
         true => subject.into(),
         false => {
-            match &tasks::agents_holding(&*exchange.live.store, caller, subject).await.map_err(Denial::from)?[..] {
+            match &tasks::agents_holding(&*exchange.live.store, identity, subject).await.map_err(Denial::from)?[..] {
                 [] => return Err(Denial::NoSuchTask.into()),
                 [agent] => agent.clone(),
                 _ => {

@@ -73,8 +73,9 @@ async fn permit(
     entrance: Entrance,
     asker: &mut Asker,
 ) -> Result<Arc<Permit>, Refusal> {
+    let live = exchange.live;
     let (request, record) = exchange.request_and_record();
-    let visitor = gateway::recognize(snapshot, &request.headers, record)?;
+    let visitor = gateway::recognize(snapshot, &*live.store, &request.headers, record).await?;
     let (target, inbound) = match entrance {
         Entrance::Grpc(operation) => Box::pin(read_grpc(exchange, snapshot, visitor, operation)).await?,
         Entrance::Plain { operation, subject } => {

@@ -7,7 +7,7 @@ use http::StatusCode;
 use super::exchange::{Exchange, JSON};
 use super::head::Head;
 use crate::access::Buffer;
-use crate::gateway::{Reason, Refusal};
+use crate::gateway::{self, Reason, Refusal};
 use crate::runtime::Snapshot;
 use crate::tasks::{self, Denial, Unaccepted};
 
@@ -25,9 +25,7 @@ async fn accept(exchange: &mut Exchange<'_>, snapshot: &Snapshot, key: &str) -> 
     let (store, server) = (&exchange.live.store, &snapshot.setup.config.server);
     let webhook = store.webhook(key.to_owned()).await.map_err(Denial::from)?;
     let Some(webhook) = webhook.filter(|webhook| snapshot.may_deliver(webhook)) else {
-        let limited =
-            |wait| Refusal::new(Reason::RateLimited, "too many unknown webhooks from this address").retry_after(wait);
-        snapshot.setup.limiters.take_unauthenticated(exchange.record.client).map_err(limited)?;
+        gateway::count_stranger(snapshot, &exchange.record)?;
         return Err(Refusal::new(Reason::NotFound, "there is no such webhook"));
     };
     (exchange.record.agent, exchange.record.caller) = (Some(webhook.agent.clone()), Some(webhook.caller.clone()));

@@ -12,9 +12,12 @@ mod forwarded;
 mod head;
 mod hooks;
 mod listeners;
+mod pair;
+mod probes;
 mod public;
 mod reply;
 mod route;
 mod stream;
+mod tls;
 
 pub use listeners::{Server, Sockets};

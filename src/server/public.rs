@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use http::header::CONTENT_TYPE;
-use http::{Method, StatusCode, Version};
+use http::{Method, Version};
+use serde_json::json;
 
 use super::calls::Entrance;
 use super::exchange::Exchange;
-use super::head::Head;
 use super::route::Route;
-use super::{browser, calls, documents, hooks};
+use super::{browser, calls, documents, hooks, pair, probes};
 use crate::a2a::{grpc, rest};
+use crate::catalog::Document;
 use crate::gateway::{self, Reason, Refusal};
 use crate::runtime::Snapshot;
 
@@ -23,7 +24,10 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>) {
         Some(Route::Hook(key)) if method == Method::POST => {
             return Box::pin(hooks::answer(exchange, &snapshot, key)).await;
         }
-        Some(Route::Call(_) | Route::Hook(_)) => Err(vec!["POST"]),
+        Some(Route::Pair(form)) if method == Method::POST => {
+            return Box::pin(pair::answer(exchange, &snapshot, form)).await;
+        }
+        Some(Route::Call(_) | Route::Hook(_) | Route::Pair(_)) => Err(vec!["POST"]),
         Some(Route::Api(route)) => route.entrance(method, exchange.accepts_events()),
         Some(Route::Rest(agent, path)) => {
             rest::Route::find(method, path, uri.query()).map(|route| Entrance::Rest { agent: agent.into(), route })
@@ -57,17 +61,14 @@ async fn answer_other(
 ) {
     let reads = matches!(exchange.request().method, Method::GET | Method::HEAD);
     if let (Some(probe @ (Route::Health | Route::Ready)), true) = (route, reads) {
-        exchange.leave_unrecorded();
-        let well = probe == Route::Health || exchange.live.is_ready();
-        let (status, text) =
-            if well { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "not ready\n") };
-        return exchange.respond(Head::new(status), "text/plain", text.into()).await;
+        return probes::answer(exchange, probe == Route::Ready).await;
     }
     if let Some(head) = browser::preflight(exchange.request()) {
         return drop(exchange.respond_with_head(head).await);
     }
+    let live = exchange.live;
     let (request, record) = exchange.request_and_record();
-    let visitor = match gateway::recognize(snapshot, &request.headers, record) {
+    let visitor = match gateway::recognize(snapshot, &*live.store, &request.headers, record).await {
         Ok(visitor) => visitor,
         Err(refusal) => return exchange.refuse(refusal, &[]).await,
     };
@@ -83,6 +84,10 @@ async fn answer_other(
         }
         Some(Route::Api(route)) if reads && route.is_document() => {
             ("GetAgentCard", route.document(snapshot, &visitor, &mut exchange.record))
+        }
+        Some(Route::KeySet) if reads => {
+            let keys = config.signing_key.as_ref().map(|key| Document::render(&json!({ "keys": [key.public] })));
+            ("GetKeys", keys.ok_or_else(|| not_found("this proxy signs no cards")))
         }
         Some(Route::Catalog) if reads => ("GetCatalog", Ok(snapshot.catalog.listing(visitor.token_holder()).catalog)),
         Some(Route::AgentList) if reads => ("ListAgents", Ok(snapshot.catalog.listing(visitor.token_holder()).agents)),

@@ -1,7 +1,8 @@
 //! Reads a path. Nothing in it is decoded or normalized: any other spelling is no route.
 
-use super::api;
+use super::{api, pair};
 use crate::a2a::rest;
+use crate::catalog::KEY_SET_PATH;
 use crate::config::Config;
 use crate::tasks::RELAY_PATH;
 
@@ -11,6 +12,8 @@ pub enum Route<'a> {
     Ready,
     Catalog,
     AgentList,
+    KeySet,
+    Pair(pair::Form),
     /// `None` at the root, which stands for the default agent.
     Card(Option<&'a str>),
     Call(&'a str),
@@ -36,6 +39,9 @@ impl<'a> Route<'a> {
             "/healthz" => Self::Health,
             "/readyz" => Self::Ready,
             "/.well-known/agents-card.json" | "/a2a/.well-known/agents-card.json" => Self::Catalog,
+            KEY_SET_PATH => Self::KeySet,
+            "/pair" => Self::Pair(pair::Form::Header),
+            "/api/pair" => Self::Pair(pair::Form::Body),
             "/agents" | "/agents/" => Self::AgentList,
             _ if path.starts_with("/api/") => Self::Api(api::Route::parse(path)?),
             _ if let Some(key) = path.strip_prefix(RELAY_PATH) => Self::Hook(key),

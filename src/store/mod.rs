@@ -2,18 +2,32 @@
 //!
 //! Each method is one round trip and atomic by itself, so that a shared store can implement it too.
 
+mod pairing;
 mod sqlite;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-pub use sqlite::Sqlite;
+pub use pairing::{Pairing, PairingStep};
 
 use crate::a2a::{Sighting, State, Version};
+use crate::config::StateSettings;
 
 pub const MAX_ID_BYTES: usize = 1024;
 const MAX_WEBHOOKS_PER_TASK: usize = 16;
 const MAX_QUEUED_PER_WEBHOOK: usize = 1000;
+const MAX_QUEUED_BYTES_PER_WEBHOOK: usize = 32 << 20;
+/// For one whose task is never heard of: the agent probably refused it.
+const UNCONFIRMED_WEBHOOK_SECS: i64 = 86_400;
+
+pub fn open(settings: &StateSettings) -> Result<Arc<dyn Store>, String> {
+    Ok(Arc::new(sqlite::Sqlite::start(settings)?))
+}
+
+/// Reads all that is stored, and refuses it if it is damaged or of another version.
+pub fn verify(settings: &StateSettings) -> Result<(), String> {
+    sqlite::verify(&settings.path)
+}
 
 #[async_trait]
 pub trait Store: Send + Sync {
@@ -21,7 +35,7 @@ pub trait Store: Send + Sync {
     async fn check_writable(&self) -> Result<(), Unavailable>;
 
     /// Returns once the record would survive a crash, or `None` if it is another's or there is no
-    /// room for it. A record never changes owner or replica. After a failure the store keeps trying.
+    /// room for it. A record never changes owner or replica. See also [`Record::is_retried`].
     async fn put(&self, record: Record) -> Result<Option<Claim>, Unavailable>;
 
     /// `None` only if it is certain that there is no such task.
@@ -48,6 +62,12 @@ pub trait Store: Send + Sync {
 
     async fn list(&self, query: Query) -> Result<Page, Unavailable>;
 
+    /// All of them, unless they are still those of this version.
+    async fn pairings(&self, known: Option<i64>) -> Result<Option<(i64, Vec<Pairing>)>, Unavailable>;
+
+    /// A larger hosted task could crowd out every other record.
+    fn max_body_bytes(&self) -> usize;
+
     /// Why records cannot be written at present.
     fn trouble(&self) -> Option<String>;
 }
@@ -71,7 +91,7 @@ pub enum Record {
         task: Task,
         body: Option<String>,
     },
-    /// Replaces any other with its task and id.
+    /// Replaces any other with its task and id, and takes over its queue.
     Webhook(Webhook),
     WebhookRemoved {
         source: Arc<str>,
@@ -86,11 +106,29 @@ pub enum Record {
     /// A delivery is to be tried again at this time, in milliseconds, or else is done with.
     Attempt {
         id: i64,
-        key: String,
         retry_at: Option<i64>,
     },
-    /// All or none.
-    Together(Vec<Record>),
+    Pairing(PairingStep),
+    /// Ends a hosted task and queues a body for each key, unless the task has ended already.
+    End {
+        source: Arc<str>,
+        task: Task,
+        body: String,
+        notifications: Vec<(String, String)>,
+    },
+}
+
+impl Record {
+    /// Whether the store keeps trying after a failure. For the others, that is up to their maker.
+    fn is_retried(&self) -> bool {
+        !matches!(
+            self,
+            Self::Pairing(_)
+                | Self::End { .. }
+                | Self::Notification { .. }
+                | Self::Webhook(Webhook { task_id: None, .. })
+        )
+    }
 }
 
 /// It holds the caller's credentials, so it has no `Debug`.
@@ -100,6 +138,7 @@ pub struct Webhook {
     pub key: String,
     pub source: Arc<str>,
     pub agent: Arc<str>,
+    /// The principal that registered it.
     pub caller: Arc<str>,
     /// Of its task, which for a shared one is not the caller.
     pub owner: Arc<str>,
@@ -138,9 +177,9 @@ pub struct Task {
     pub owner: Arc<str>,
     pub replica: Option<Arc<str>>,
     pub context_id: Option<String>,
-    /// As last seen. `UNSPECIFIED` never replaces a known state.
+    /// As last seen. `UNSPECIFIED` replaces no state, and nothing replaces a terminal one.
     pub state: State,
-    /// Microseconds since 1970. An older status never replaces a newer one.
+    /// Microseconds since 1970. By the agent's clock or the proxy's, so it cannot order a task's states.
     pub status_at: i64,
     pub is_hosted: bool,
 }

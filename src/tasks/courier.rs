@@ -12,7 +12,7 @@ use super::webhooks::{credentials, settings};
 use crate::a2a::{Version, rest};
 use crate::egress::Dialer;
 use crate::store::{Busy, Delivery, Record, Store, Webhook};
-use crate::upstream;
+use crate::upstream::Plain;
 
 const MAX_IN_FLIGHT: usize = 64;
 /// A caller with this many in flight starts no more, so that its slow receivers hold up no other's.
@@ -79,7 +79,7 @@ async fn attempt(store: &dyn Store, dialer: Option<Dialer>, Delivery { id, webho
     }
     let wait = FIRST_RETRY.saturating_mul(1 << attempts.min(20)).min(MAX_RETRY);
     let retry_at = (failure.is_some() && !gives_up).then(|| Utc::now().timestamp_millis() + wait.as_millis() as i64);
-    drop(store.put(Record::Attempt { id, key: webhook.key, retry_at }).await);
+    drop(store.put(Record::Attempt { id, retry_at }).await);
     id
 }
 
@@ -91,5 +91,5 @@ async fn post(dialer: &Dialer, webhook: &Webhook, body: &str) -> Result<(), Stri
         if webhook.version == Version::V1 { rest::CONTENT_TYPE } else { "application/json" }.into(),
     ));
     let address = settings.text("url").unwrap_or_default().parse()?;
-    upstream::post(dialer, &address, &headers, body.as_bytes()).await.map_err(|failure| failure.to_string())
+    Plain::post(dialer, &address, &headers, body.as_bytes()).deliver().await.map_err(|failure| failure.to_string())
 }

@@ -10,7 +10,7 @@ use tokio::sync::{Notify, watch};
 use super::outcome::{Outcome, render};
 use crate::a2a::json::{Json, Object, Strictness};
 use crate::a2a::{State, notification};
-use crate::store::{Record, Store, Task, Unavailable};
+use crate::store::{Record, Store, Task, Unavailable, Webhook};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -70,12 +70,13 @@ impl Hosted {
     }
 
     pub async fn finish(&self, running: &Running, outcome: Outcome) {
-        let (task, recorded) = self.record_end(&running.source, running.record.clone(), outcome).await;
-        running.current.send_replace(task);
-        // The store keeps trying. Until it succeeds, the result is only here.
-        while !recorded && self.store.check_writable().await.is_err() {
+        let (record, task) = self.conclude(running.record.clone(), outcome);
+        while self.record_end(&running.source, &record, &task).await.is_err() {
+            // Until it is on record, the result is only here.
+            running.current.send_replace(task.clone());
             tokio::time::sleep(RETRY_INTERVAL).await;
         }
+        running.current.send_replace(task);
         self.table().remove(&running.record.id);
     }
 
@@ -92,7 +93,8 @@ impl Hosted {
             return Ok(task.into_owned());
         }
         // Unfinished, and not running here: the process that ran it is gone.
-        Ok(self.record_end(source, record.clone(), Outcome::CutOff).await.0)
+        let (record, task) = self.conclude(record.clone(), Outcome::CutOff);
+        self.record_end(source, &record, &task).await.map(|()| task)
     }
 
     /// Fails the tasks that the last process left running, so that their webhooks hear of it.
@@ -103,22 +105,29 @@ impl Hosted {
         Ok(())
     }
 
-    /// Returns the task, and whether it is on record.
-    async fn record_end(&self, source: &Arc<str>, mut record: Task, outcome: Outcome) -> (Object<'static>, bool) {
+    fn conclude(&self, mut record: Task, outcome: Outcome) -> (Task, Object<'static>) {
         record.status_at = Utc::now().timestamp_micros().max(record.status_at);
-        let task = render(&record, outcome);
+        let mut task = render(&record, outcome);
+        if Json::Object(task.clone()).to_vec().len() > self.store.max_body_bytes() {
+            task = render(&record, Outcome::Failed("The agent finished, but its answer is too large to keep.".into()));
+        }
         record.state = State::of(&task).unwrap_or(State::FAILED);
-        // In one transaction, so that a crash cannot leave the task ended and its webhooks untold.
-        let webhooks = self.store.webhooks(source.clone(), record.id.clone()).await.unwrap_or_default();
-        let notifications = webhooks.into_iter().filter_map(|webhook| {
-            let body =
-                notification::write(Object::from([("task", Json::Object(task.clone()))]), webhook.version).ok()?;
-            Some(Record::Notification { key: webhook.key, body })
-        });
-        let end =
-            Record::Task { source: source.clone(), task: record, body: Some(Json::Object(task.clone()).to_text()) };
-        let recorded = self.store.put(Record::Together(notifications.chain([end]).collect())).await.is_ok();
-        (task, recorded)
+        (record, task)
+    }
+
+    /// In one step, so that a crash cannot leave the task ended and its webhooks untold.
+    async fn record_end(&self, source: &Arc<str>, record: &Task, task: &Object<'static>) -> Result<(), Unavailable> {
+        let webhooks = self.store.webhooks(source.clone(), record.id.clone()).await?;
+        let notification = |webhook: Webhook| {
+            let body = notification::write(Object::from([("task", Json::Object(task.clone()))]), webhook.version);
+            Some((webhook.key, body.ok()?))
+        };
+        let (body, notifications) =
+            (Json::Object(task.clone()).to_text(), webhooks.into_iter().filter_map(notification).collect());
+        self.store
+            .put(Record::End { source: source.clone(), task: record.clone(), body, notifications })
+            .await
+            .map(drop)
     }
 
     fn table(&self) -> MutexGuard<'_, HashMap<String, Arc<Running>>> {

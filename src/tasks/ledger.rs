@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use chrono::Utc;
 
+use super::Registration;
 use crate::a2a::{Fault, Operation, Sighting, State, Subjects};
+use crate::access::Identity;
 use crate::catalog::Agent;
-use crate::config::Caller;
 use crate::store::{MAX_ID_BYTES, Record, Store, Task, Unavailable};
 
 /// The owner of shared tasks. No caller can have this name.
@@ -31,6 +32,10 @@ pub struct Ledger {
     /// What is on record of the task last seen, so that a stream's chunks cost no write.
     known: Option<Task>,
     known_context: Option<String>,
+    /// The one that came with a send, until its task is known.
+    pub webhook: Option<Registration>,
+    /// A context of the call that has no replica yet.
+    unplaced_context: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -55,18 +60,20 @@ impl Ledger {
         source.has_private_tasks || source.is_hosted || source.reach.replicas.len() > 1
     }
 
-    pub fn open(store: &Arc<dyn Store>, agent: &Agent, caller: &Caller) -> Self {
+    pub fn open(store: &Arc<dyn Store>, agent: &Agent, identity: &Identity) -> Self {
         let source = &agent.link.source;
         Self {
-            caller: caller.name.clone(),
+            caller: identity.principal.clone(),
             store: store.clone(),
             source: source.name.clone(),
             agent: agent.name.clone(),
-            owner: if source.has_private_tasks { caller.name.clone() } else { NOBODY.into() },
+            owner: if source.has_private_tasks { identity.principal.clone() } else { NOBODY.into() },
             replica: None,
             starts_tasks: false,
             known: None,
             known_context: None,
+            webhook: None,
+            unplaced_context: None,
         }
     }
 
@@ -102,8 +109,9 @@ impl Ledger {
         if self.starts_tasks {
             self.store.check_writable().await?;
         }
+        let mut referenced_home = None;
         for id in &subjects.referenced_task_ids {
-            self.own_task(id).await?;
+            referenced_home = referenced_home.or(self.own_task(id).await?.replica);
         }
         for id in &subjects.task_ids {
             let task =
@@ -117,9 +125,10 @@ impl Ledger {
         let tasks_context = self.known.as_ref().and_then(|task| task.context_id.as_ref());
         for id in subjects.context_ids.iter().filter(|id| operation.sends() && tasks_context != Some(id)) {
             let claim = self.store.put(self.context(id.clone())).await?.ok_or(Denial::ForeignContext)?;
+            self.unplaced_context = claim.replica.is_none().then(|| id.clone());
             home = home.or(claim.replica);
         }
-        self.replica = home;
+        self.replica = home.or(referenced_home);
         Ok(())
     }
 
@@ -130,13 +139,23 @@ impl Ledger {
             self.replica = self.known.as_ref().and_then(|task| task.replica.clone());
         } else if let Some(id) = subjects.context_ids.first().filter(|_| self.starts_tasks) {
             self.replica = self.store.put(self.context(id.clone())).await?.and_then(|claim| claim.replica);
+            self.unplaced_context = self.replica.is_none().then(|| id.clone());
         }
         Ok(())
+    }
+
+    /// Ties a new context to the replica that is about to get the call. Returns another if a
+    /// call beside this one was quicker.
+    pub async fn place_context(&mut self) -> Result<Option<Arc<str>>, Denial> {
+        let Some(id) = self.unplaced_context.take() else { return Ok(None) };
+        let home = self.store.put(self.context(id)).await?.and_then(|claim| claim.replica);
+        Ok(home.filter(|home| Some(home) != self.replica.as_ref()))
     }
 
     /// Records what a reply shows, before the caller sees it. A failure does not lose the reply:
     /// the store keeps trying.
     pub async fn observe(&mut self, sighting: Sighting) {
+        let stated_at = sighting.status_at;
         let context_id = sighting.context_id.clone().filter(|id| id.len() <= MAX_ID_BYTES);
         let Some(mut task) = Task::sighted(sighting, self.agent.clone(), self.owner.clone(), self.replica.clone())
         else {
@@ -146,9 +165,14 @@ impl Ledger {
             }
             return;
         };
+        if let Some(webhook) = self.webhook.take() {
+            drop(self.register(webhook, Some(task.id.clone())).await);
+        }
         match self.known.as_ref().filter(|known| known.id == task.id) {
             Some(known) => {
-                let same_state = task.state == State::UNSPECIFIED || task.state == known.state;
+                let asks_again =
+                    task.state.is_interrupted() && stated_at.map_or(self.starts_tasks, |at| at > known.status_at);
+                let same_state = task.state == State::UNSPECIFIED || (task.state == known.state && !asks_again);
                 if same_state && (task.context_id.is_none() || known.context_id.is_some()) {
                     return;
                 }
@@ -157,7 +181,15 @@ impl Ledger {
             None if self.starts_tasks => {}
             None => return,
         }
-        drop(self.store.put(Record::Task { source: self.source.clone(), task: task.clone(), body: None }).await);
+        if let Ok(None) =
+            self.store.put(Record::Task { source: self.source.clone(), task: task.clone(), body: None }).await
+        {
+            tracing::warn!(
+                agent = &*self.agent,
+                task = task.id,
+                "the agent used the id of another caller's task, which stays that caller's"
+            );
+        }
         self.known = Some(task);
     }
 
@@ -177,15 +209,15 @@ impl Ledger {
     }
 }
 
-/// The agents at which `caller` has a task with this id. Its own come before shared ones.
-pub async fn agents_holding(store: &dyn Store, caller: &Caller, id: &str) -> Result<Vec<Arc<str>>, Unavailable> {
+/// The agents at which `identity` has a task with this id. Its own come before shared ones.
+pub async fn agents_holding(store: &dyn Store, identity: &Identity, id: &str) -> Result<Vec<Arc<str>>, Unavailable> {
     let tasks = store.tasks_named(id.to_owned()).await?;
     let held_by = |owner: &str| -> Vec<_> {
         tasks
             .iter()
-            .filter(|task| &*task.owner == owner && caller.is_granted(&task.agent))
+            .filter(|task| &*task.owner == owner && identity.caller.is_granted(&task.agent))
             .map(|task| task.agent.clone())
             .collect()
     };
-    Ok(Some(held_by(&caller.name)).filter(|own| !own.is_empty()).unwrap_or_else(|| held_by(NOBODY)))
+    Ok(Some(held_by(&identity.principal)).filter(|own| !own.is_empty()).unwrap_or_else(|| held_by(NOBODY)))
 }

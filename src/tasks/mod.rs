@@ -17,7 +17,5 @@ pub use webhooks::{RELAY_PATH, Registration, Unaccepted, accept};
 use crate::a2a::{Code, Fault};
 
 fn unguessable_id() -> Result<String, Fault> {
-    let mut random = [0; 16];
-    getrandom::fill(&mut random).map_err(|_| Fault::new(Code::INTERNAL_ERROR, "the system gave no random bytes"))?;
-    Ok(hex::encode(random))
+    crate::access::random_hex::<16>().map_err(|why| Fault::new(Code::INTERNAL_ERROR, why))
 }

@@ -7,7 +7,7 @@ use http::HeaderValue;
 use super::{Denial, Ledger};
 use crate::a2a::json::{Json, Object, Strictness};
 use crate::a2a::{Fault, Sighting, Version, notification};
-use crate::store::{Record, Store, Task, Unavailable, Webhook};
+use crate::store::{MAX_ID_BYTES, Record, Store, Task, Unavailable, Webhook};
 
 pub const RELAY_PATH: &str = "/hooks/";
 
@@ -106,7 +106,7 @@ pub(super) fn credentials(settings: &Object<'_>) -> Vec<(&'static str, String)> 
 pub enum Unaccepted {
     #[error(transparent)]
     Malformed(#[from] Fault),
-    #[error("too many notifications wait for this webhook")]
+    #[error("too many notifications are waiting")]
     QueueFull,
     #[error(transparent)]
     Unavailable(#[from] Unavailable),
@@ -118,8 +118,19 @@ pub async fn accept(store: &Arc<dyn Store>, webhook: &Webhook, body: &[u8]) -> R
     let event = notification::read(body)?;
     let sighting = Sighting::of(&event);
     let body = notification::write(event, webhook.version)?;
+    // Or whoever learned the URL could claim any task that has no record.
+    match (&webhook.task_id, &sighting.task_id) {
+        (Some(own), Some(named)) if own != named => {
+            return Err(Fault::invalid_params("this webhook is another task's").into());
+        }
+        (None, Some(named)) if named.len() <= MAX_ID_BYTES => {
+            store.put(Record::Webhook(Webhook { task_id: Some(named.clone()), ..webhook.clone() })).await?;
+        }
+        _ => {}
+    }
     if let Some(task) = Task::sighted(sighting, webhook.agent.clone(), webhook.owner.clone(), webhook.replica.clone()) {
-        store.put(Record::Task { source: webhook.source.clone(), task, body: None }).await?;
+        let claim = store.put(Record::Task { source: webhook.source.clone(), task, body: None }).await?;
+        claim.ok_or_else(|| Fault::invalid_params("the task is another caller's"))?;
     }
     store.put(Record::Notification { key: webhook.key.clone(), body }).await?.map(drop).ok_or(Unaccepted::QueueFull)
 }

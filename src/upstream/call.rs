@@ -11,7 +11,7 @@ use super::exchange::{Request, push_header};
 use super::grpc::Messages;
 use super::{CallerHeaders, Endpoint, Events, Failure, Link};
 use crate::a2a::{Dialect, Error, Operation, Outbound, sse};
-use crate::access::Buffer;
+use crate::access::{Buffer, Identity};
 use crate::egress::Vetted;
 
 /// What all requests made for one call have in common.
@@ -19,7 +19,7 @@ pub struct Sender<'a> {
     pub link: &'a Link,
     pub destination: &'a Vetted,
     pub headers: &'a CallerHeaders,
-    pub caller: &'a str,
+    pub identity: &'a Identity,
     pub request_id: &'a str,
     pub proxy_id: &'a str,
     /// An empty buffer with the limits of a reply, or of one event.
@@ -82,11 +82,13 @@ impl Sender<'_> {
         if endpoint.dialect == Dialect::Grpc {
             return Box::pin(self.send_grpc(operation, outbound)).await;
         }
+        let credentials = self.link.credentials.obtain().await?;
         let (address, origin) = (&endpoint.address, self.destination.origin());
         let moved = (address.origin() != origin).then(|| address.on(origin));
         let address = moved.as_ref().unwrap_or(address);
         let extended = address.extend(&outbound.path, &outbound.query);
-        let mut request = Request::new(outbound.method, extended.as_ref().unwrap_or(address), self.link.credentials());
+        let mut request = Request::new(outbound.method, extended.as_ref().unwrap_or(address));
+        credentials.write(request.lines());
         if outbound.body.is_some() {
             request.header("Content-Type", "application/json");
         }
@@ -97,6 +99,7 @@ impl Sender<'_> {
             request.send(outbound.body.as_deref(), &self.link.dialer, self.destination, !operation.acts()).await?;
         self.link.note_answer();
         let status = response.head.status;
+        credentials.note(status);
         if status.is_redirection() || Failure::refuses_credential(status) {
             return Err(response.failure());
         }
@@ -119,7 +122,8 @@ impl Sender<'_> {
             push_header(lines, "X-Request-Id", self.request_id.as_bytes());
         }
         if self.link.source.send_caller {
-            push_header(lines, "X-Legation-Caller", self.caller.as_bytes());
+            push_header(lines, "X-Legation-Caller", self.identity.caller.name.as_bytes());
+            self.identity.subject().into_iter().for_each(|it| push_header(lines, "X-Legation-Subject", it.as_bytes()));
         }
     }
 }

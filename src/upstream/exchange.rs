@@ -24,7 +24,7 @@ pub(super) struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
-    pub fn new(method: &str, address: &Address, credentials: &str) -> Self {
+    pub fn new(method: &str, address: &Address) -> Self {
         let mut head = Vec::with_capacity(1024);
         let pieces = [
             method,
@@ -35,7 +35,6 @@ impl<'a> Request<'a> {
             concat!("\r\nUser-Agent: legation/", env!("CARGO_PKG_VERSION"), "\r\nAccept-Encoding: identity\r\n"),
         ];
         pieces.iter().for_each(|piece| head.extend_from_slice(piece.as_bytes()));
-        head.extend_from_slice(credentials.as_bytes());
         Self { head, body: &[] }
     }
 

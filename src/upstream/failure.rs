@@ -10,11 +10,13 @@ use crate::egress::DialError;
 /// Its text is for the operator: it may name upstream addresses, but quotes nothing they sent.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    /// Only this and the next prove that nothing was sent.
+    /// Only this and the next two prove that nothing was sent.
     #[error(transparent)]
     NotSent(#[from] DialError),
     #[error("the replica that holds the task or context cannot be reached: {0}")]
     HomeUnreachable(String),
+    #[error("no OAuth token: {0}")]
+    NoToken(String),
     #[error("the connection ended before the reply did")]
     CutOff,
     #[error("no reply within {} s", .0.as_secs())]

@@ -54,7 +54,9 @@ impl Link {
     ) -> Result<Fetched, Failure> {
         let fetch = async {
             let destination = self.dialer.vet(address.origin()).await?;
-            let mut request = Request::new("GET", address, self.credentials());
+            let credentials = self.credentials.obtain().await?;
+            let mut request = Request::new("GET", address);
+            credentials.write(request.lines());
             request.header("Accept", "application/json");
             request.header("A2A-Version", "1.0");
             match known {
@@ -64,6 +66,7 @@ impl Link {
             }
             let response = request.send(None, &self.dialer, &destination, true).await?;
             self.note_answer();
+            credentials.note(response.head.status);
             let keep = |value: &Option<HeaderValue>| value.clone().filter(|value| value.len() <= MAX_VALIDATOR_BYTES);
             let validators =
                 Validators { etag: keep(&response.head.etag), last_modified: keep(&response.head.last_modified) };

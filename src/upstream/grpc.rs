@@ -12,8 +12,10 @@ use crate::egress::{Connection, Http2};
 
 impl Sender<'_> {
     pub(super) async fn send_grpc(&self, operation: Operation, outbound: &Outbound) -> Result<Answer, Failure> {
+        let (credentials, mut lines) = (self.link.credentials.obtain().await?, Vec::new());
+        credentials.write(&mut lines);
         let request = self
-            .grpc_request(outbound)
+            .grpc_request(outbound, lines)
             .ok_or(Failure::Garbled("impossible: HTTP/2 cannot carry the request's headers"))?;
         let mut connection = self.link.dialer.obtain_http2(self.destination).await?;
         let Http2(sender) = &mut connection.transport;
@@ -22,6 +24,8 @@ impl Sender<'_> {
         body.send_data(outbound.body.clone().unwrap_or_default(), true).map_err(broken)?;
         let (head, body) = response.await.map_err(broken)?.into_parts();
         self.link.note_answer();
+        let is_unauthenticated = head.headers.get("grpc-status").is_some_and(|status| status == "16");
+        credentials.note(if is_unauthenticated { StatusCode::UNAUTHORIZED } else { head.status });
         if head.status != StatusCode::OK {
             return Err(Failure::Status { status: head.status, retry_after: None });
         }
@@ -35,8 +39,7 @@ impl Sender<'_> {
         Ok(Answer { status: head.status, extensions, retry_after: None, body })
     }
 
-    fn grpc_request(&self, outbound: &Outbound) -> Option<http::Request<()>> {
-        let mut lines = self.link.credentials().as_bytes().to_vec();
+    fn grpc_request(&self, outbound: &Outbound, mut lines: Vec<u8>) -> Option<http::Request<()>> {
         self.write_headers(&mut lines, Dialect::Grpc);
         let origin = self.destination.origin();
         let scheme = if origin.is_tls() { "https" } else { "http" };

@@ -2,63 +2,33 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use http::HeaderName;
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::ExposeSecret;
 
-use super::Failure;
 use super::answers::Answers;
+use super::credentials::Credentials;
 use super::replicas::Replicas;
+use super::{Failure, Network};
 use crate::a2a::Version;
-use crate::config::{Config, Diagnostic, Inputs, Kind, Origin, Secret, Source};
-use crate::egress::{Connector, Denied, Dialer, Dns, Guard};
+use crate::config::{Diagnostic, Inputs, Kind, Origin, Place, PublicKey, Secret, Source};
+use crate::egress::{ClientTls, Denied, Dialer};
 
 const TRACE_HEADERS: [&str; 3] = ["traceparent", "tracestate", "baggage"];
 /// More than a peer may have at once. Past it, all are forgotten and learned again.
 const MAX_LEARNED_VERSIONS: usize = 10_000;
-
-/// What all links of one config share.
-pub struct Network {
-    connector: Connector,
-    pub dns: Arc<Dns>,
-    agents: Arc<Guard>,
-    peers: Arc<Guard>,
-    pub webhooks: Arc<Guard>,
-}
-
-impl Network {
-    pub fn new(config: &Config, connector: &Connector, previous: Option<&Self>) -> Self {
-        let servers: Vec<_> = config.egress.dns_servers.iter().map(|server| server.0).collect();
-        let same_dns = previous.map(|previous| previous.dns.clone()).filter(|dns| dns.servers() == servers);
-        Self {
-            connector: connector.clone(),
-            dns: same_dns.unwrap_or_else(|| Arc::new(Dns::new(servers))),
-            agents: Arc::new(Guard::for_agents()),
-            peers: Arc::new(Guard::for_peers(config)),
-            webhooks: Arc::new(Guard::for_webhooks(config)),
-        }
-    }
-
-    pub fn webhook_dialer(&self) -> Dialer {
-        // No source's pool has this number.
-        Dialer {
-            connector: self.connector.clone(),
-            dns: self.dns.clone(),
-            guard: self.webhooks.clone(),
-            pool: u64::MAX,
-        }
-    }
-}
 
 pub struct Link {
     pub source: Arc<Source>,
     pub dialer: Dialer,
     pub answers: Arc<Answers>,
     pub(super) replicas: Replicas,
-    /// Header lines, ready for the wire.
-    credentials: SecretString,
+    pub(super) credentials: Credentials,
+    /// If there are any, a card must be signed with one.
+    pub verify_keys: Vec<PublicKey>,
+    /// Passes from link to link while the source keeps its address and trust settings.
+    lineage: Arc<()>,
     /// The caller's headers that go upstream as they are.
     pub(super) passed_headers: Vec<HeaderName>,
     pub(super) sends_request_id: bool,
@@ -69,29 +39,29 @@ pub struct Link {
 }
 
 impl Link {
-    /// Keeps the connections of `previous` unless the source has moved.
+    /// Keeps the connections of `previous` unless the source has moved, or is trusted differently.
     pub fn new(
         source: &Arc<Source>,
         network: &Network,
         previous: Option<&Self>,
         inputs: &mut Inputs,
     ) -> Result<Self, Diagnostic> {
-        static NEXT_POOL: AtomicU64 = AtomicU64::new(0);
+        let way_out = if source.kind == Kind::Peer { &network.peers } else { &network.agents };
+        let credentials = Credentials::read(source, way_out, previous.map(|it| &it.credentials), inputs)?;
+        let (tls, verify_keys) = (ClientTls::read(&source.tls, inputs)?, read_verify_keys(source, inputs)?);
         let previous = previous.filter(|it| it.source.kind == source.kind && it.source.reach.overlaps(&source.reach));
+        let previous = previous.filter(|it| it.dialer.tls.trusts_the_same(&tls) && it.verify_keys == verify_keys);
         let mut claimed = source.headers.iter().map(|(name, _)| name).chain(&source.forward_headers);
         let trace_headers = TRACE_HEADERS.map(HeaderName::from_static).into_iter();
         let trace_headers = trace_headers.filter(|trace| claimed.clone().all(|name| name != trace));
         Ok(Self {
             source: source.clone(),
-            dialer: Dialer {
-                connector: network.connector.clone(),
-                dns: network.dns.clone(),
-                guard: if source.kind == Kind::Peer { network.peers.clone() } else { network.agents.clone() },
-                pool: previous.map_or_else(|| NEXT_POOL.fetch_add(1, Relaxed), |previous| previous.dialer.pool),
-            },
+            dialer: way_out.branch(tls, previous.map(|previous| &previous.dialer)),
+            verify_keys,
+            lineage: previous.map(|previous| previous.lineage.clone()).unwrap_or_default(),
             answers: previous.map(|previous| previous.answers.clone()).unwrap_or_default(),
             replicas: Replicas::new(&source.reach.replicas, previous.map(|previous| &previous.replicas)),
-            credentials: read_credentials(source, inputs)?,
+            credentials,
             passed_headers: trace_headers.chain(source.forward_headers.iter().cloned()).collect(),
             sends_request_id: claimed.all(|name| name != "x-request-id"),
             trouble: previous.map(|previous| previous.trouble.clone()).unwrap_or_default(),
@@ -101,31 +71,14 @@ impl Link {
 
     /// Whether what was learned through `other` still holds.
     pub fn leads_to_same_place(&self, other: &Self) -> bool {
-        self.dialer.pool == other.dialer.pool
+        Arc::ptr_eq(&self.lineage, &other.lineage)
     }
 
     /// Whether a request that failed through `other` would fail through this link too.
     pub fn asks_the_same_way(&self, other: &Self) -> bool {
-        self.credentials.expose_secret() == other.credentials.expose_secret()
+        self.credentials == other.credentials
             && self.source.reach == other.source.reach
-            && self.dialer.guard == other.dialer.guard
-            && Arc::ptr_eq(&self.dialer.dns, &other.dialer.dns)
-    }
-
-    /// Says which line would let this source through the guard.
-    pub fn explain(&self, origin: &Origin, denied: &Denied) -> Diagnostic {
-        let place = &self.source.place;
-        let warning = place.at("base_url").says(format_args!("the guard denies it: {denied}"));
-        match (denied, origin.host()) {
-            (Denied::Private(_), Some(host)) => warning
-                .fix(format!("add {} to `egress`", place.setting("allowed_private_hosts", &format!("[\"{host}\"]")))),
-            (Denied::Closed, _) => warning.fix(format!("set {} in `egress`", place.setting("enabled", "true"))),
-            _ => warning.fix("correct the address"),
-        }
-    }
-
-    pub(super) fn credentials(&self) -> &str {
-        self.credentials.expose_secret()
+            && self.dialer.dials_like(&other.dialer)
     }
 
     pub fn learned_version(&self, agent: &str) -> Option<Version> {
@@ -162,21 +115,22 @@ impl Link {
     }
 }
 
-fn read_credentials(source: &Source, inputs: &mut Inputs) -> Result<SecretString, Diagnostic> {
-    let mut line = |key, start: String, secret: &Secret| {
-        let place = source.place.at(key);
-        let value = secret.resolve(&place, inputs).and_then(|value| {
-            let doubled = key == "token" && value.expose_secret().to_ascii_lowercase().starts_with("bearer ");
-            if doubled { Err("give the token without `Bearer`".into()) } else { Ok(value) }
-        });
-        let value = value.map_err(|reason| {
-            place.says(format_args!("this source is disabled: {reason}")).fix("restore the secret, or remove the key")
-        })?;
-        Ok(format!("{start} {}\r\n", value.expose_secret()))
-    };
-    let token = source.token.iter().map(|token| ("token", "Authorization: Bearer".to_owned(), token));
-    let headers = source.headers.iter().map(|(name, secret)| ("headers", format!("{name}:"), secret));
-    // Every secret is read before any error is reported, so that all their files are watched.
-    let lines: Vec<_> = token.chain(headers).map(|(key, start, secret)| line(key, start, secret)).collect();
-    lines.into_iter().collect::<Result<String, _>>().map(Into::into)
+/// Says which line would let the address at `place` through the guard.
+pub fn explain(place: &Place, origin: &Origin, denied: &Denied) -> Diagnostic {
+    let warning = place.says(format_args!("the guard denies it: {denied}"));
+    match (denied, origin.host()) {
+        (Denied::Private(_), Some(host)) => {
+            warning.fix(format!("add {} to `egress`", place.setting("allowed_private_hosts", &format!("[\"{host}\"]"))))
+        }
+        (Denied::Closed, _) => warning.fix(format!("set {} in `egress`", place.setting("enabled", "true"))),
+        _ => warning.fix("correct the address"),
+    }
+}
+
+fn read_verify_keys(source: &Source, inputs: &mut Inputs) -> Result<Vec<PublicKey>, Diagnostic> {
+    let place = source.place.at("verify_keys");
+    let read = |key: &Secret| PublicKey::read_all(key.resolve_key(&place, inputs)?.expose_secret());
+    let keys =
+        source.verify_keys.iter().map(read).collect::<Result<Vec<_>, String>>().map_err(|why| place.says(why))?;
+    Ok(keys.into_iter().flatten().collect())
 }

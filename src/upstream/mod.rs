@@ -2,6 +2,7 @@
 
 mod answers;
 mod call;
+mod credentials;
 mod endpoint;
 mod events;
 mod exchange;
@@ -9,8 +10,11 @@ mod failure;
 mod fetch;
 mod grpc;
 mod headers;
+mod issuer;
 mod link;
-mod post;
+mod network;
+mod oauth;
+mod plain;
 mod replicas;
 mod response;
 
@@ -20,6 +24,8 @@ use events::Events;
 pub use failure::Failure;
 pub use fetch::{Fetched, Validators};
 pub use headers::CallerHeaders;
-pub use link::{Link, Network};
-pub use post::post;
+pub use issuer::fetch_keys;
+pub use link::{Link, explain};
+pub use network::Network;
+pub use plain::Plain;
 pub use replicas::Placement;

@@ -74,7 +74,7 @@ fn a_warning_names_its_fix_and_fails_only_a_strict_check() {
             format!("{AGENT}published = true\nexposed_skills = [\"sun\"]\ncard.skills = [{{ id = \"sum\" }}]"),
             "Fix: choose from \"sum\"",
         ),
-        (format!("{published}token = \"${{UNSET}}\""), "agents.a.token: this source is disabled"),
+        (format!("{published}token = \"${{UNSET}}\""), "UNSET is unset or empty, so this source is disabled"),
         (format!("{published}token = \"Bearer a\""), "without `Bearer`"),
         (TESTER.replace(TOKEN, "$ci_token"), "a variable without braces"),
         ("[policies.defualt]".into(), "Fix: call it `default`"),

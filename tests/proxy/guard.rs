@@ -1,12 +1,6 @@
 //! Private-host denial and TLS. Every address here is on loopback.
 
-use std::net::SocketAddr;
-use std::sync::Arc;
-
 use serde_json::json;
-use tokio::net::{TcpListener, TcpStream};
-use tokio_rustls::rustls::ServerConfig;
-use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
 use crate::harness::*;
 
@@ -108,22 +102,14 @@ async fn a_webhook_url_is_judged_wherever_it_stands() {
 
 #[tokio::test]
 async fn https_needs_a_trusted_certificate_for_the_name() {
-    let certified = rcgen::generate_simple_self_signed(["team.test".to_owned()]).unwrap();
-    let key = certified.signing_key.serialize_der().try_into().unwrap();
-    #[expect(deprecated, reason = "the alternative to ring needs cmake")]
-    let tls = ServerConfig::builder()
-        .with_no_client_auth()
-        .with_single_cert(vec![certified.cert.der().clone()], key)
-        .unwrap();
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("https://team.test:{}", listener.local_addr().unwrap().port());
-    let peer = Mock::on(url, TlsListener(listener, Arc::new(tls).into())).with_card();
+    let authority = Authority::new();
+    let peer = authority.agent("team.test", None).await;
     let dns = DnsServer::start(&["127.0.0.1"]).await;
     let peers = source("peers.team", &peer.url) + &source("peers.misnamed", &peer.url.replace("team", "other"));
     let config = format!("{peers}{TESTER}{ALLOW_LOOPBACK}dns_servers = [\"{}\"]", dns.address);
 
     let files = Workspace::new().env("SSL_CERT_FILE", "ca.pem");
-    files.write("ca.pem", certified.cert.pem());
+    files.write("ca.pem", authority.pem());
     let trusting = files.start(&config).await;
     trusting.call("team", &send("hi")).await.assert_result();
     let wary = Proxy::start(&config).await;
@@ -133,25 +119,5 @@ async fn https_needs_a_trusted_certificate_for_the_name() {
             status["last_error"].as_str().unwrap().contains("certificate") && status["agents"] == json!([]),
             "{status}"
         );
-    }
-}
-
-struct TlsListener(TcpListener, TlsAcceptor);
-
-impl axum::serve::Listener for TlsListener {
-    type Io = TlsStream<TcpStream>;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
-        loop {
-            let (socket, address) = self.0.accept().await.unwrap();
-            if let Ok(stream) = self.1.accept(socket).await {
-                return (stream, address);
-            }
-        }
-    }
-
-    fn local_addr(&self) -> std::io::Result<SocketAddr> {
-        self.0.local_addr()
     }
 }

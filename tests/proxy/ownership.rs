@@ -216,3 +216,20 @@ async fn a_list_shows_what_happened_while_nobody_looked() {
         json!([{ "text": "done" }])
     );
 }
+
+#[tokio::test]
+async fn a_record_follows_its_task_whatever_the_agents_clock_says() {
+    let agent = Mock::with_tasks("1.0").await;
+    let proxy = before(&agent).await;
+    let id = start(&proxy, "alice", "submitted", None).await;
+    let mut reply = send("hi");
+    reply["params"]["message"]["taskId"] = json!(id);
+    for (state, year) in [("INPUT_REQUIRED", 2001), ("INPUT_REQUIRED", 2002), ("COMPLETED", 2000)] {
+        let status = json!({ "state": format!("TASK_STATE_{state}"), "timestamp": format!("{year}-01-01T00:00:00Z") });
+        let filter = json!({ "status": status["state"], "statusTimestampAfter": status["timestamp"] });
+        let task = json!({ "task": { "id": id, "status": status } });
+        agent.answer(move |seen| success(seen, task.clone()));
+        proxy.call_as("alice", "notes", &reply).await.assert_result();
+        assert_eq!(proxy.call_as("alice", "notes", &rpc("ListTasks", filter)).await.assert_result()["totalSize"], 1);
+    }
+}

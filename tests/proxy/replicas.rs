@@ -81,3 +81,16 @@ async fn a_dead_replica_is_passed_over_but_its_tasks_are_not_sent_elsewhere() {
     removed.assert_refused(502, "REPLICA_UNREACHABLE");
     assert!(a.calls().len() == 4 && b.calls().is_empty() && !removed.text.contains("127.0.0.1"));
 }
+
+#[tokio::test]
+async fn a_new_context_has_its_replica_before_the_first_reply() {
+    let (a, b) = (Mock::agent().await, Mock::agent().await);
+    let proxy = Proxy::start(&config(&[&a.url, &b.url], "private")).await;
+    let mut call = send("hang");
+    call["params"]["message"]["contextId"] = json!("new");
+    let both_arrive = eventually("both calls arrive", async || a.calls().len() + b.calls().len() == 2);
+    tokio::select! {
+        _ = async { tokio::join!(proxy.call("notes", &call), proxy.call("notes", &call)) } => panic!("they hang"),
+        () = both_arrive => assert!(a.calls().is_empty() || b.calls().is_empty()),
+    }
+}

@@ -45,6 +45,14 @@ async fn register(proxy: &Proxy, agent: &Mock, url: &str) -> String {
     agent.last_call().json["params"]["url"].as_str().unwrap().strip_prefix(&proxy.url).unwrap().into()
 }
 
+async fn register_by_send(proxy: &Proxy, agent: &Mock, url: &str) -> String {
+    let mut call = send("hi");
+    call["params"]["configuration"] = json!({ "taskPushNotificationConfig": { "url": url } });
+    proxy.call("notes", &call).await.assert_result();
+    let url = agent.last_call().json["params"]["configuration"]["taskPushNotificationConfig"]["url"].clone();
+    url.as_str().unwrap().strip_prefix(&proxy.url).unwrap().into()
+}
+
 fn notify(proxy: &Proxy, path: &str, number: usize) -> RequestBuilder {
     proxy.request(Method::POST, path).json(&Mock::update(number)["result"])
 }
@@ -121,11 +129,7 @@ async fn every_accepted_notification_arrives_in_order_despite_an_outage_and_a_ki
     let mut proxy = Proxy::start(&(config(&agent, "") + TESTER)).await;
     let mut paths = Vec::new();
     for _ in 0..4 {
-        let mut call = send("hi");
-        call["params"]["configuration"] = json!({ "taskPushNotificationConfig": { "url": receiver.url } });
-        proxy.call("notes", &call).await.assert_result();
-        let url = agent.last_call().json["params"]["configuration"]["taskPushNotificationConfig"]["url"].clone();
-        paths.push(url.as_str().unwrap().strip_prefix(&proxy.url).unwrap().to_owned());
+        paths.push(register_by_send(&proxy, &agent, &receiver.url).await);
     }
     let accepted = Mutex::new(BTreeSet::new());
     let load = paths.iter().enumerate().map(async |(sender, path)| {
@@ -167,6 +171,48 @@ async fn deliveries_stop_when_the_guard_or_the_caller_is_withdrawn() {
     proxy.rewrite(&(config(&agent, "") + TESTER)).await;
     Answer::of(notify(&proxy, &path, 3)).await;
     assert_eq!(receiver.until(1).await.iter().map(number).collect::<Vec<_>>(), [3]);
+}
+
+#[tokio::test]
+async fn a_mended_webhook_gets_what_was_waiting() {
+    let (agent, broken, mended) = (agent().await, Receiver::start().await, Receiver::start().await);
+    let proxy = Proxy::start(&(config(&agent, "") + TESTER)).await;
+    broken.set_down(true);
+    let path = register(&proxy, &agent, &broken.url).await;
+    for number in [1, 2] {
+        Answer::of(notify(&proxy, &path, number)).await;
+    }
+    let path = register(&proxy, &agent, &mended.url).await;
+    Answer::of(notify(&proxy, &path, 3)).await;
+    assert_eq!(mended.until(3).await.iter().map(number).collect::<Vec<_>>(), [1, 2, 3]);
+}
+
+#[tokio::test]
+async fn a_webhook_from_a_send_is_its_tasks_alone_and_can_be_deleted() {
+    let (agent, receiver) = (agent().await, Receiver::start().await);
+    let proxy = Proxy::start(&(config(&agent, "") + TESTER)).await;
+    let path = register_by_send(&proxy, &agent, &receiver.url).await;
+    let stray = json!({ "task": { "id": "t2", "status": { "state": "TASK_STATE_WORKING" } } });
+    Answer::of(proxy.request(Method::POST, &path).json(&stray)).await.assert_refused(400, "INVALID_PARAMS");
+    proxy
+        .call("notes", &rpc("DeleteTaskPushNotificationConfig", json!({ "taskId": "t1", "id": "t1" })))
+        .await
+        .assert_result();
+    assert_eq!(Answer::of(notify(&proxy, &path, 1)).await.status, 404);
+}
+
+#[tokio::test]
+async fn waiting_notifications_cannot_fill_the_state_file() {
+    let (agent, receiver) = (agent().await, Receiver::start().await);
+    let proxy = Proxy::start(&(config(&agent, "[state]\nmax_bytes = 2000000\n") + TESTER)).await;
+    let path = register(&proxy, &agent, &receiver.url).await;
+    receiver.set_down(true);
+    let mut large = Mock::update(0)["result"].take();
+    large["statusUpdate"]["metadata"]["padding"] = json!("x".repeat(300_000));
+    for status in [200, 429, 429] {
+        assert_eq!(Answer::of(proxy.request(Method::POST, &path).json(&large)).await.status, status);
+    }
+    assert_eq!(proxy.metric("legation_state_writable").await, Some(1.0));
 }
 
 #[tokio::test]

@@ -3,12 +3,15 @@
 //! A card holds only what the proxy understands. Security schemes, signatures and unknown
 //! fields are left behind when it is read, so they cannot leak when it is written.
 
+mod payload;
 mod read;
 #[cfg(test)]
 mod tests;
 mod write;
 
+pub use payload::Payload;
 use serde_json::Value;
+pub use write::Security;
 
 use super::Version;
 

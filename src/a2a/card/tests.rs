@@ -40,7 +40,7 @@ fn whatever_was_read_survives_being_written_and_read_again() {
         let mut document = sample();
         (0..random.u8(..4)).for_each(|_| damage(&mut document, &mut random));
         let Ok(card) = Card::read(&document) else { continue };
-        assert_eq!(Card::read(&card.to_json(true)).as_ref(), Ok(&card), "{document}");
+        assert_eq!(Card::read(&card.to_json(&Security::bearer(true))).as_ref(), Ok(&card), "{document}");
         read += 1;
     }
     assert!(read > 1500);
@@ -48,7 +48,7 @@ fn whatever_was_read_survives_being_written_and_read_again() {
 
 #[test]
 fn a_03_client_is_sent_to_the_03_interface() {
-    let written = Card::read(&sample()).unwrap().to_json(true);
+    let written = Card::read(&sample()).unwrap().to_json(&Security::bearer(true));
     assert_eq!((&written["url"], &written["protocolVersion"]), (&json!("https://a.example/old"), &json!("0.3.0")));
 }
 

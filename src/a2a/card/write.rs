@@ -5,9 +5,33 @@ use serde_json::{Value, json};
 use super::{Card, Extension, Interface, JSONRPC, Skill};
 use crate::a2a::Version;
 
+/// The ways to authenticate, of which any one will do.
+pub struct Security {
+    is_required: bool,
+    /// By name: its definition, and the scopes that it needs.
+    schemes: Vec<(String, Value, Vec<String>)>,
+}
+
+/// Each scheme has both versions' shapes at once: the 0.3 Python client reads 1.0's alone as mutual TLS.
+impl Security {
+    pub fn bearer(is_required: bool) -> Self {
+        let scheme = json!({ "type": "http", "scheme": "bearer", "httpAuthSecurityScheme": { "scheme": "bearer" } });
+        Self { is_required, schemes: vec![("bearer".into(), scheme, Vec::new())] }
+    }
+
+    pub fn add_jwt(&mut self, name: &str, description: &str, openid_url: Option<String>, scopes: Vec<String>) {
+        let (kind, v1_key, mut scheme) = match openid_url {
+            Some(url) => ("openIdConnect", "openIdConnectSecurityScheme", json!({ "openIdConnectUrl": url })),
+            None => ("http", "httpAuthSecurityScheme", json!({ "scheme": "bearer", "bearerFormat": "JWT" })),
+        };
+        scheme["description"] = json!(description);
+        (scheme[v1_key], scheme["type"]) = (scheme.clone(), json!(kind));
+        self.schemes.push((format!("jwt-{name}"), scheme, scopes));
+    }
+}
+
 impl Card {
-    /// `needs_token` adds the proxy's bearer scheme as a requirement.
-    pub fn to_json(&self, needs_token: bool) -> Value {
+    pub fn to_json(&self, Security { is_required, schemes }: &Security) -> Value {
         let mut card = json!({
             "name": self.name,
             "description": self.description,
@@ -21,15 +45,13 @@ impl Card {
             "defaultInputModes": self.input_modes,
             "defaultOutputModes": self.output_modes,
             "skills": self.skills.iter().map(skill).collect::<Value>(),
-            // Both shapes at once: the 0.3 Python client reads the 1.0 one alone as mutual TLS.
-            "securitySchemes": {
-                "bearer": { "type": "http", "scheme": "bearer", "httpAuthSecurityScheme": { "scheme": "bearer" } },
-            },
+            "securitySchemes": schemes.iter().map(|(name, scheme, _)| (name, scheme.clone())).collect::<Value>(),
             "legationVia": self.via,
         });
-        if needs_token {
-            card["security"] = json!([{ "bearer": [] }]);
-            card["securityRequirements"] = json!([{ "schemes": { "bearer": { "list": [] } } }]);
+        if *is_required {
+            card["security"] = schemes.iter().map(|(name, _, scopes)| json!({ name: scopes })).collect();
+            card["securityRequirements"] =
+                schemes.iter().map(|(name, _, scopes)| json!({ "schemes": { name: { "list": scopes } } })).collect();
         }
         if let Some(main) = self.interface_for_v03_clients() {
             card["url"] = json!(main.url);

@@ -4,18 +4,28 @@ use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 use serde_json::json;
 
 use crate::a2a::Version;
-use crate::store::{Busy, Delivery, MAX_QUEUED_PER_WEBHOOK, MAX_WEBHOOKS_PER_TASK, Webhook};
+use crate::store::{
+    Busy, Delivery, MAX_QUEUED_BYTES_PER_WEBHOOK, MAX_QUEUED_PER_WEBHOOK, MAX_WEBHOOKS_PER_TASK, Webhook,
+};
 
 const COLUMNS: &str = "key, source, agent, caller, owner, replica, task_id, config_id, settings, is_v03";
 
 /// Returns false if the task has too many.
 pub fn put(connection: &Connection, webhook: &Webhook, now: i64) -> Result<bool> {
     let Webhook { key, source, agent, caller, owner, replica, task_id, config_id, settings, version } = webhook;
-    let replaced = "DELETE FROM webhooks WHERE source = ?1 AND task_id = ?2 AND config_id = ?3 AND key != ?4";
-    connection.prepare_cached(replaced)?.execute(params![source, task_id, config_id, key])?;
+    let namesake = "SELECT key FROM webhooks WHERE source = ?1 AND task_id = ?2 AND config_id = ?3 AND key != ?4";
+    let namesake = connection
+        .prepare_cached(namesake)?
+        .query_row(params![source, task_id, config_id, key], |row| row.get::<_, String>(0));
+    if let Some(replaced) = namesake.optional()? {
+        connection
+            .execute("UPDATE deliveries SET webhook = ?1, due_at = NULL WHERE webhook IN (?1, ?2)", [key, &replaced])?;
+        connection.execute("DELETE FROM webhooks WHERE key = ?1", [&replaced])?;
+        advance(connection, key)?;
+    }
     let sql = format!(
         "INSERT INTO webhooks ({COLUMNS}, touched_at) SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11
-         WHERE (SELECT count(*) FROM webhooks WHERE source = ?2 AND task_id = ?7) < {MAX_WEBHOOKS_PER_TASK}
+         WHERE (SELECT count(*) FROM webhooks WHERE source = ?2 AND task_id = ?7 AND key != ?1) < {MAX_WEBHOOKS_PER_TASK}
          ON CONFLICT DO UPDATE SET task_id = ?7, config_id = ?8"
     );
     let is_v03 = *version == Version::V03;
@@ -23,9 +33,9 @@ pub fn put(connection: &Connection, webhook: &Webhook, now: i64) -> Result<bool>
     Ok(connection.prepare_cached(&sql)?.execute(values)? == 1)
 }
 
-/// A trigger removes its queue too.
+/// One without an id goes by its task's. A trigger removes its queue too.
 pub fn remove(connection: &Connection, source: &str, task_id: &str, config_id: &str) -> Result<()> {
-    let sql = "DELETE FROM webhooks WHERE source = ?1 AND task_id = ?2 AND config_id = ?3";
+    let sql = "DELETE FROM webhooks WHERE source = ?1 AND task_id = ?2 AND coalesce(config_id, task_id) = ?3";
     connection.prepare_cached(sql)?.execute([source, task_id, config_id]).map(drop)
 }
 
@@ -42,26 +52,33 @@ pub fn of_task(connection: &Connection, source: &str, task_id: &str) -> Result<V
 }
 
 /// Returns false if the webhook is gone, or its queue is full.
-pub fn enqueue(connection: &Connection, key: &str, body: &str, now: i64) -> Result<bool> {
+pub fn enqueue(connection: &Connection, key: &str, body: &str, now: i64, max_queue_bytes: usize) -> Result<bool> {
     // Only the first in each queue has a time at which it is due.
     let sql = format!(
         "INSERT INTO deliveries (webhook, body, attempts, due_at) SELECT ?1, ?2, 0, iif(queued = 0, 0, NULL)
-         FROM (SELECT count(*) AS queued FROM deliveries WHERE webhook = ?1) WHERE queued < {MAX_QUEUED_PER_WEBHOOK}"
+         FROM (SELECT count(*) AS queued, total(octet_length(body)) AS bytes FROM deliveries WHERE webhook = ?1)
+         WHERE queued < {MAX_QUEUED_PER_WEBHOOK} AND bytes < {MAX_QUEUED_BYTES_PER_WEBHOOK}
+             AND (SELECT queued_bytes FROM counters) + octet_length(?2) <= {max_queue_bytes}"
     );
-    let exists =
-        connection.prepare_cached("UPDATE webhooks SET touched_at = ?2 WHERE key = ?1")?.execute(params![key, now])?
-            == 1;
+    let touch = "UPDATE webhooks SET touched_at = ?2 WHERE key = ?1";
+    let exists = connection.prepare_cached(touch)?.execute(params![key, now])? == 1;
     Ok(exists && connection.prepare_cached(&sql)?.execute([key, body])? == 1)
 }
 
-pub fn note_attempt(connection: &Connection, id: i64, key: &str, retry_at: Option<i64>) -> Result<()> {
+pub fn note_attempt(connection: &Connection, id: i64, retry_at: Option<i64>) -> Result<()> {
     if retry_at.is_some() {
-        let sql = "UPDATE deliveries SET attempts = attempts + 1, due_at = ?2 WHERE id = ?1";
+        let sql = "UPDATE deliveries SET attempts = attempts + 1, due_at = ?2 WHERE id = ?1 AND due_at IS NOT NULL";
         return connection.prepare_cached(sql)?.execute(params![id, retry_at]).map(drop);
     }
-    connection.prepare_cached("DELETE FROM deliveries WHERE id = ?1")?.execute([id])?;
-    let next = "UPDATE deliveries SET due_at = coalesce(due_at, 0) WHERE id = (SELECT min(id) FROM deliveries WHERE webhook = ?1)";
-    connection.prepare_cached(next)?.execute([key]).map(drop)
+    let mut delete = connection.prepare_cached("DELETE FROM deliveries WHERE id = ?1 RETURNING webhook")?;
+    let key: Option<String> = delete.query_row([id], |row| row.get(0)).optional()?;
+    key.map_or(Ok(()), |key| advance(connection, &key))
+}
+
+/// Makes the first in a queue due.
+fn advance(connection: &Connection, key: &str) -> Result<()> {
+    let sql = "UPDATE deliveries SET due_at = coalesce(due_at, 0) WHERE id = (SELECT min(id) FROM deliveries WHERE webhook = ?1)";
+    connection.prepare_cached(sql)?.execute([key]).map(drop)
 }
 
 pub fn due(connection: &Connection, now: i64, busy: &Busy, limit: usize) -> Result<Vec<Delivery>> {

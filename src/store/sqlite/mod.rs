@@ -2,10 +2,11 @@
 
 mod file;
 mod hooks;
+mod pairings;
 mod queries;
 mod writer;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread;
@@ -18,7 +19,7 @@ use rusqlite::Connection;
 use tokio::sync::{Notify, oneshot};
 use writer::{Health, Write, Writer};
 
-use super::{Busy, Claim, Delivery, Page, Query, Record, Store, Task, Unavailable, Webhook};
+use super::{Busy, Claim, Delivery, Page, Pairing, Query, Record, Store, Task, Unavailable, Webhook};
 use crate::config::StateSettings;
 
 /// Above the default `max_connections`, since each call waits for one job at a time.
@@ -34,18 +35,18 @@ pub struct Sqlite {
     reads: SyncSender<Read>,
     path: PathBuf,
     queued: Notify,
+    max_bytes: usize,
+}
+
+pub fn verify(path: &Path) -> Result<(), String> {
+    let advice = "It is untouched; restore it, or move it away to start afresh";
+    file::verify(path).map_err(|why| format!("cannot use the state file {}: {why}. {advice}", path.display()))
 }
 
 impl Sqlite {
-    /// The file is created on first use. One that exists must be whole, and of this version.
+    /// The file is created on first use.
     pub fn start(settings: &StateSettings) -> Result<Self, String> {
         let path = settings.path.clone();
-        file::verify(&path).map_err(|why| {
-            format!(
-                "cannot use the state file {}: {why}. It is untouched; restore it, or move it away to start afresh",
-                path.display()
-            )
-        })?;
         let health = Arc::new(ArcSwap::from_pointee(Health::Unopened));
         let ((writes, write_queue), (reads, read_queue)) = (sync_channel(MAX_QUEUED), sync_channel::<Read>(MAX_QUEUED));
         let writer = Writer::new(settings.clone(), health.clone());
@@ -62,7 +63,14 @@ impl Sqlite {
             .spawn(move || writer.run(&write_queue))
             .and_then(|_| named("store-reader").spawn(reader));
         started.map_err(|error| error.to_string())?;
-        Ok(Self { health, writes, reads, path: settings.path.clone(), queued: Notify::new() })
+        Ok(Self {
+            health,
+            writes,
+            reads,
+            path: settings.path.clone(),
+            queued: Notify::new(),
+            max_bytes: settings.max_bytes,
+        })
     }
 
     async fn write(&self, record: Option<Record>) -> Result<Option<Claim>, Unavailable> {
@@ -100,7 +108,7 @@ impl Store for Sqlite {
     }
 
     async fn put(&self, record: Record) -> Result<Option<Claim>, Unavailable> {
-        let queues = matches!(record, Record::Notification { .. } | Record::Together(_));
+        let queues = matches!(record, Record::Notification { .. } | Record::End { .. });
         let claim = self.write(Some(record)).await;
         if queues {
             self.queued.notify_one();
@@ -149,6 +157,14 @@ impl Store for Sqlite {
 
     async fn list(&self, query: Query) -> Result<Page, Unavailable> {
         self.read(move |connection| queries::list(connection, &query)).await
+    }
+
+    async fn pairings(&self, known: Option<i64>) -> Result<Option<(i64, Vec<Pairing>)>, Unavailable> {
+        self.read(move |connection| pairings::all(connection, known)).await
+    }
+
+    fn max_body_bytes(&self) -> usize {
+        self.max_bytes / 4
     }
 
     fn trouble(&self) -> Option<String> {

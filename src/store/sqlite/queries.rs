@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
+use chrono::Utc;
 use rusqlite::{Connection, OptionalExtension, Result, Row, ToSql, params};
 
-use super::hooks;
+use super::{hooks, pairings};
 use crate::a2a::State;
-use crate::store::{Claim, Page, Query, Record, Task};
+use crate::store::{Claim, Page, Query, Record, Task, UNCONFIRMED_WEBHOOK_SECS};
 
 const COLUMNS: &str = "id, agent, owner, context_id, state, status_at, replica, is_hosted";
 
-pub fn put(connection: &Connection, record: &Record, now: i64) -> Result<Option<Claim>> {
+pub fn put(connection: &Connection, record: &Record, now: i64, max_queue_bytes: usize) -> Result<Option<Claim>> {
     let upsert = |sql, values: &[&dyn ToSql]| {
         connection.prepare_cached(sql)?.query_row(values, |row| Ok(Claim { replica: row.get(0)? })).optional()
     };
@@ -22,24 +23,35 @@ pub fn put(connection: &Connection, record: &Record, now: i64) -> Result<Option<
     };
     let done = |done: bool| done.then_some(Claim { replica: None });
     let (source, task, body) = match record {
-        Record::Task { source, task, body } => (source, task, body),
+        Record::Task { source, task, body } => (source, task, body.as_ref()),
         Record::Context { source, id, owner, replica } => return claim_context(source, id, owner, replica),
         Record::Webhook(webhook) => return hooks::put(connection, webhook, now).map(done),
         Record::WebhookRemoved { source, task_id, config_id } => {
             return hooks::remove(connection, source, task_id, config_id).map(|()| None);
         }
-        Record::Notification { key, body } => return hooks::enqueue(connection, key, body, now).map(done),
-        Record::Attempt { id, key, retry_at } => {
-            return hooks::note_attempt(connection, *id, key, *retry_at).map(|()| None);
+        Record::Notification { key, body } => {
+            return hooks::enqueue(connection, key, body, now, max_queue_bytes).map(done);
         }
-        Record::Together(records) => return records.iter().try_fold(None, |_, record| put(connection, record, now)),
+        Record::Attempt { id, retry_at } => {
+            return hooks::note_attempt(connection, *id, *retry_at).map(|()| None);
+        }
+        Record::Pairing(step) => return pairings::take_step(connection, step, now).map(done),
+        Record::End { source, task, body, notifications } => {
+            if self::task(connection, source, &task.id)?.is_some_and(|known| known.state.is_terminal()) {
+                return Ok(None);
+            }
+            for (key, body) in notifications {
+                hooks::enqueue(connection, key, body, now, max_queue_bytes)?;
+            }
+            (source, task, Some(body))
+        }
     };
     let sql =
         "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10 IS NOT NULL, ?10) ON CONFLICT DO UPDATE SET
                    context_id = coalesce(context_id, ?5),
-                   state = iif(?6 != 0 AND (state = 0 OR ?7 >= status_at), ?6, state),
-                   status_at = iif(?6 != 0 AND (state = 0 OR ?7 >= status_at), ?7, status_at),
-                   body = coalesce(?10, body),
+                   state = iif(?6 != 0 AND state NOT IN (3, 4, 5, 7), ?6, state),
+                   status_at = iif(?6 != 0 AND state NOT IN (3, 4, 5, 7), ?7, status_at),
+                   body = iif(state IN (3, 4, 5, 7), body, coalesce(?10, body)),
                    touched_at = ?8
                WHERE owner = ?4
                RETURNING replica";
@@ -70,6 +82,8 @@ pub fn expire(connection: &Connection, before: i64, limit: u16) -> Result<bool> 
             format!("DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE touched_at < ?1 LIMIT ?2)");
         more |= connection.execute(&sql, params![before, limit])? == usize::from(limit);
     }
+    let unconfirmed = Utc::now().timestamp() - UNCONFIRMED_WEBHOOK_SECS;
+    connection.execute("DELETE FROM webhooks WHERE task_id IS NULL AND touched_at < ?1", [unconfirmed])?;
     Ok(more)
 }
 

@@ -55,13 +55,13 @@ CREATE TABLE webhooks (
     caller     TEXT NOT NULL,
     owner      TEXT NOT NULL,
     replica    TEXT,
-    task_id    TEXT, -- null until the agent has confirmed it, and for one that came with a send
+    task_id    TEXT, -- null until the agent has named the task
     config_id  TEXT,
     settings   TEXT NOT NULL, -- JSON: the caller's url, token and authentication
     is_v03     INTEGER NOT NULL,
     touched_at INTEGER NOT NULL
 );
-CREATE INDEX webhooks_by_task ON webhooks (source, task_id);
+CREATE INDEX webhooks_by_task ON webhooks (task_id, source);
 CREATE INDEX webhooks_by_age ON webhooks (touched_at);
 
 CREATE TABLE deliveries (
@@ -76,4 +76,27 @@ CREATE INDEX deliveries_by_time ON deliveries (due_at) WHERE due_at IS NOT NULL;
 
 CREATE TRIGGER drop_queue AFTER DELETE ON webhooks BEGIN
     DELETE FROM deliveries WHERE webhook = old.key;
+END;
+
+CREATE TABLE pairings (
+    id          TEXT PRIMARY KEY,
+    caller      TEXT NOT NULL,
+    hash        TEXT NOT NULL, -- of the code, and once that is redeemed of the token
+    is_redeemed INTEGER NOT NULL,
+    at          INTEGER NOT NULL, -- seconds: when the code expires, or when it was redeemed
+    device      TEXT
+);
+
+-- One row.
+CREATE TABLE counters (
+    pairings_version INTEGER NOT NULL, -- changes with `pairings`, so that a running proxy can poll it
+    queued_bytes     INTEGER NOT NULL
+);
+INSERT INTO counters VALUES (0, 0);
+
+CREATE TRIGGER queue_insert AFTER INSERT ON deliveries BEGIN
+    UPDATE counters SET queued_bytes = queued_bytes + length(CAST(new.body AS BLOB));
+END;
+CREATE TRIGGER queue_delete AFTER DELETE ON deliveries BEGIN
+    UPDATE counters SET queued_bytes = queued_bytes - length(CAST(old.body AS BLOB));
 END;

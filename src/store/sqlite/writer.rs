@@ -65,7 +65,7 @@ impl Writer {
         self.note(outcome.as_ref().err());
         for (index, (record, reply)) in batch.into_iter().enumerate() {
             if outcome.is_err() && self.unwritten.len() < MAX_UNWRITTEN {
-                self.unwritten.extend(record);
+                self.unwritten.extend(record.filter(Record::is_retried));
             }
             drop(reply.send(outcome.as_ref().map(|claims| claims[index].clone()).map_err(Clone::clone)));
         }
@@ -93,9 +93,11 @@ impl Writer {
         &mut self,
         records: impl Iterator<Item = Option<&'a Record>>,
     ) -> Result<Vec<Option<Claim>>, Unavailable> {
+        let max_queue_bytes = self.settings.max_bytes / 4;
         let transaction = self.connection()?.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let now = Utc::now().timestamp();
-        let claims = records.map(|record| record.map_or(Ok(None), |record| queries::put(&transaction, record, now)));
+        let claims = records
+            .map(|record| record.map_or(Ok(None), |record| queries::put(&transaction, record, now, max_queue_bytes)));
         let claims = claims.collect::<Result<_, _>>()?;
         transaction.commit()?;
         Ok(claims)

@@ -85,7 +85,7 @@ def proxied(agents: Route, scratch: Path) -> Iterator[Route]:
         if name in agents.grpc_addresses:
             sources += GRPC_ORIGIN_CONFIG.format(address=agents.grpc_addresses[name])
     token = "token-for-the-proxy"
-    with _legation(sources, token, scratch) as (base, grpc_address):
+    with legation(sources, token, scratch) as (base, grpc_address):
         urls = {name: f"{base}/a2a/{name}" for name in agents.urls}
         yield Route(urls, token, dict.fromkeys(urls, grpc_address), _addresses(agents))
 
@@ -95,13 +95,13 @@ def chained(inner: Route, scratch: Path) -> Iterator[Route]:
     [inner_base] = {url.partition("/a2a/")[0] for url in inner.urls.values()}
     sources = PEER_CONFIG.format(url=inner_base, token=inner.token)
     token = "token-for-the-outer-proxy"
-    with _legation(sources, token, scratch) as (base, grpc_address):
+    with legation(sources, token, scratch) as (base, grpc_address):
         urls = {name: f"{base}/a2a/inner.{name}" for name in inner.urls}
         yield Route(urls, token, dict.fromkeys(urls, grpc_address), _addresses(inner))
 
 
 @contextmanager
-def _legation(sources: str, token: str, scratch: Path) -> Iterator[tuple[str, str]]:
+def legation(sources: str, token: str, scratch: Path) -> Iterator[tuple[str, str]]:
     """Runs the proxy, and gives its base URL and gRPC address."""
     binary = Path(os.environ.get("LEGATION_BIN") or TARGET / "debug/legation").resolve()
     if not binary.is_file():

@@ -1,6 +1,7 @@
 mod client;
 mod dns;
 mod mock;
+mod pki;
 mod proxy;
 mod receiver;
 
@@ -9,7 +10,8 @@ use std::time::{Duration, Instant};
 pub use client::{Answer, Events, Raw, rpc, send, send_03, send_streaming};
 pub use dns::DnsServer;
 pub use mock::{CARD_PATH, CATALOG_PATH, Mock, Seen, card, failure, raw_server, success};
-pub use proxy::{Proxy, TOKEN, Workspace, free_port};
+pub use pki::Authority;
+pub use proxy::{Proxy, TOKEN, Workspace, client_trusting, free_port};
 pub use receiver::Receiver;
 
 /// Only bounds a test that has failed; nothing is measured against it.

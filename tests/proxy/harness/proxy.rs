@@ -8,10 +8,11 @@ use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use reqwest::{Client, Method, RequestBuilder};
+use reqwest::{Certificate, Client, ClientBuilder, Method, RequestBuilder};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use super::pki::install_ring;
 use super::{Answer, Events, Mock, PATIENCE, TESTER, eventually, send_streaming, source};
 
 pub const TOKEN: &str = "test-token";
@@ -22,6 +23,11 @@ pub fn free_port() -> u16 {
     let first = 10_000 + (std::process::id() % 20) as u16 * 1_000;
     let mut ports = std::iter::repeat_with(|| first + TAKEN.fetch_add(1, Relaxed));
     ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}
+
+pub fn client_trusting(authority: &[u8]) -> ClientBuilder {
+    install_ring();
+    Client::builder().no_proxy().timeout(PATIENCE * 3).tls_certs_only(Certificate::from_pem_bundle(authority).unwrap())
 }
 
 pub struct Workspace {
@@ -73,10 +79,13 @@ impl Workspace {
         Outcome { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
     }
 
+    /// If there is a `proxy-ca.pem`, the proxy is called over TLS.
     pub async fn start(self, config: &str) -> Proxy {
         self.write("legation.toml", self.config(config));
-        let client = Client::builder().no_proxy().timeout(PATIENCE * 3).build().unwrap();
-        let mut proxy = Proxy { url: self.url(), child: self.spawn(), files: self, client };
+        let authority = fs::read(self.path("proxy-ca.pem")).ok();
+        let url = if authority.is_some() { self.url().replace("http", "https") } else { self.url() };
+        let client = client_trusting(&authority.unwrap_or_default()).build().unwrap();
+        let mut proxy = Proxy { url, child: self.spawn(), files: self, client };
         proxy.until_ready().await;
         proxy
     }

@@ -1,0 +1,185 @@
+//! Callers that are known by a token from an identity provider.
+
+use std::collections::HashMap;
+use std::sync::{Arc, PoisonError, RwLock};
+
+use chrono::DateTime;
+use jsonwebtoken::errors::ErrorKind;
+use jsonwebtoken::{AlgorithmFamily, Header, Validation};
+use serde_json::Value;
+
+use super::{Identity, Keyring, Stranger, TokenHash};
+use crate::config::{Config, Issuer, PublicKey};
+
+const MAX_TOKEN_BYTES: usize = 16 << 10;
+const MAX_SUBJECT_BYTES: usize = 512;
+/// Past this, all are forgotten and verified again.
+const MAX_CACHED: usize = 10_000;
+/// For a provider whose clock is ahead. An expiry gets none.
+const LEEWAY_SECS: u64 = 30;
+
+pub struct Issuers {
+    all: Vec<Trusted>,
+    /// A signature costs more than the rest of a call.
+    cache: RwLock<HashMap<TokenHash, Arc<Identity>>>,
+}
+
+struct Trusted {
+    issuer: Arc<Issuer>,
+    keyring: Arc<Keyring>,
+    members: Vec<Arc<Identity>>,
+}
+
+/// A token whose signature holds.
+pub(super) struct Verified {
+    hash: TokenHash,
+    claims: Value,
+    keyring: Arc<Keyring>,
+    key: Arc<PublicKey>,
+}
+
+impl Verified {
+    /// OAuth has a `scope` string, ZeroID a `scopes` list, and Microsoft and Okta `scp` as either.
+    pub fn has_scope(&self, scope: &str) -> bool {
+        ["scope", "scopes", "scp"]
+            .iter()
+            .flat_map(|name| texts(&self.claims[name]))
+            .flat_map(|it| it.split(' '))
+            .any(|it| it == scope)
+    }
+}
+
+impl Issuers {
+    pub(super) fn build<'a>(
+        config: &Config,
+        callers: impl Iterator<Item = &'a Arc<Identity>> + Clone,
+        previous: Option<&Self>,
+    ) -> Self {
+        let trusted = |issuer: &Arc<Issuer>| {
+            let is_same = |it: &&Trusted| {
+                it.issuer.name == issuer.name
+                    && it.issuer.issuer == issuer.issuer
+                    && it.issuer.keys_at == issuer.keys_at
+            };
+            let keyring = previous.and_then(|it| it.all.iter().find(is_same)).map(|it| it.keyring.clone());
+            let is_member =
+                |it: &&Arc<Identity>| it.caller.membership.as_ref().is_some_and(|it| it.issuer.name == issuer.name);
+            Trusted {
+                issuer: issuer.clone(),
+                keyring: keyring.unwrap_or_default(),
+                members: callers.clone().filter(is_member).cloned().collect(),
+            }
+        };
+        Self { all: config.issuers.values().map(trusted).collect(), cache: RwLock::default() }
+    }
+
+    pub fn keyrings(&self) -> impl Iterator<Item = (&Arc<Issuer>, &Arc<Keyring>)> {
+        self.all.iter().map(|it| (&it.issuer, &it.keyring))
+    }
+
+    pub(super) async fn identify(&self, token: &[u8], hash: TokenHash) -> Result<Arc<Identity>, Stranger> {
+        if self.all.is_empty() || !token.starts_with(b"ey") {
+            return Err(Stranger::Unknown);
+        }
+        let cached = self.cache.read().unwrap_or_else(PoisonError::into_inner).get(&hash).cloned();
+        if let Some(identity) = cached.filter(|it| it.jwt.as_ref().is_some_and(|jwt| jwt.keyring.holds(&jwt.key))) {
+            return identity.unless_expired();
+        }
+        let identity = self.place(&Arc::new(self.verify(token, hash).await?))?;
+        let mut cache = self.cache.write().unwrap_or_else(PoisonError::into_inner);
+        if cache.len() >= MAX_CACHED {
+            cache.clear();
+        }
+        cache.insert(hash, identity.clone());
+        Ok(identity)
+    }
+
+    /// Finds the caller that stands for a token, by this config.
+    pub(super) fn place(&self, jwt: &Arc<Verified>) -> Result<Arc<Identity>, Stranger> {
+        let (trusted, claims) = (self.addressed_by(&jwt.claims)?, &jwt.claims);
+        if !trusted.keyring.holds(&jwt.key) {
+            return Err(refused("its key was withdrawn"));
+        }
+        let is_plain = |it: &&str| {
+            (1..=MAX_SUBJECT_BYTES).contains(&it.len()) && !it.contains(char::is_control) && it.trim() == *it
+        };
+        let subject = claims["sub"].as_str().filter(is_plain).ok_or_else(|| refused("it has no usable `sub`"))?;
+        let fitting = trusted
+            .members
+            .iter()
+            .filter_map(|it| Some((it.caller.membership.as_ref()?.closeness(subject, claims)?, it)));
+        let mut fitting: Vec<_> = fitting.collect();
+        fitting.sort_by(|a, b| b.0.cmp(&a.0));
+        let member = match &fitting[..] {
+            [] => return Err(Stranger::BadJwt(format!("no caller matches the subject `{subject}` and its claims"))),
+            [(first, a), (second, b), ..] if first == second => {
+                return Err(Stranger::BadJwt(format!("`{}` and `{}` match it equally", a.principal, b.principal)));
+            }
+            [(_, closest), ..] => closest,
+        };
+        let expires = claims["exp"].as_f64().and_then(|exp| DateTime::from_timestamp(exp as i64, 0));
+        Arc::new(Identity {
+            principal: format!("{} {subject}", member.principal).into(),
+            token: Some(jwt.hash),
+            expires: Some(expires.ok_or_else(|| refused("it has no usable `exp`"))?),
+            jwt: Some(jwt.clone()),
+            ..Identity::clone(member)
+        })
+        .unless_expired()
+    }
+
+    async fn verify(&self, token: &[u8], hash: TokenHash) -> Result<Verified, Stranger> {
+        if token.len() > MAX_TOKEN_BYTES {
+            return Err(refused("it is larger than 16 KiB"));
+        }
+        let unverified = jsonwebtoken::dangerous::insecure_decode::<Value>(token);
+        let unverified = unverified.map_err(|_| refused("it is malformed, or its algorithm is `none` or unknown"))?;
+        let Header { alg, kid, crit, .. } = &unverified.header;
+        if alg.family() == AlgorithmFamily::Hmac {
+            return Err(refused("its algorithm is symmetric"));
+        }
+        if crit.is_some() || unverified.claims.get("cnf").is_some() {
+            return Err(refused("it has `crit` or `cnf`, which ask for checks that the proxy does not make"));
+        }
+        let Trusted { issuer, keyring, .. } = self.addressed_by(&unverified.claims)?;
+        let candidates = || keyring.keys().into_iter().filter(|key| key.fits(kid.as_deref(), *alg));
+        if candidates().next().is_none() {
+            keyring.ask_again().await;
+        }
+        if keyring.keys().is_empty() {
+            return Err(Stranger::Uncheckable(format!("the keys of the issuer `{}` have not arrived", issuer.name)));
+        }
+        let mut validation = Validation::new(*alg);
+        (validation.validate_nbf, validation.validate_aud, validation.leeway) = (true, false, LEEWAY_SECS);
+        let mut refusal = refused("the issuer has no key with its id and algorithm");
+        for key in candidates() {
+            refusal = match jsonwebtoken::decode(token, &key.key, &validation).map_err(|error| error.into_kind()) {
+                Ok(token) => return Ok(Verified { hash, claims: token.claims, keyring: keyring.clone(), key }),
+                Err(ErrorKind::ExpiredSignature) => return Err(Stranger::Expired),
+                Err(ErrorKind::ImmatureSignature) => return Err(refused("it is not valid yet")),
+                Err(ErrorKind::MissingRequiredClaim(name) | ErrorKind::InvalidClaimFormat(name)) => {
+                    return Err(Stranger::BadJwt(format!("it has no usable `{name}`")));
+                }
+                Err(_) => refused("its signature does not hold"),
+            };
+        }
+        Err(refusal)
+    }
+
+    fn addressed_by(&self, claims: &Value) -> Result<&Trusted, Stranger> {
+        let mut named = self.all.iter().filter(|it| claims["iss"] == it.issuer.issuer).peekable();
+        named.peek().ok_or_else(|| refused("its issuer is not in the config"))?;
+        let is_audience =
+            |it: &&Trusted| texts(&claims["aud"]).any(|aud| it.issuer.audience.iter().any(|own| own == aud));
+        named.find(is_audience).ok_or_else(|| refused("it is for another audience"))
+    }
+}
+
+/// A claim that may be one text or a list.
+fn texts(claim: &Value) -> impl Iterator<Item = &str> {
+    claim.as_array().map_or(std::slice::from_ref(claim), Vec::as_slice).iter().filter_map(Value::as_str)
+}
+
+fn refused(why: &str) -> Stranger {
+    Stranger::BadJwt(why.into())
+}

@@ -1,0 +1,134 @@
+//! Trades single-use codes for tokens, and keeps a copy of the store's table of both.
+
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+use chrono::Utc;
+
+use super::lockout::Lockouts;
+use super::{TokenHash, random_hex};
+use crate::store::{Pairing, PairingStep, Record, Store, Unavailable};
+
+/// Tells a paired token from others, which are not worth a look in the store.
+pub(super) const TOKEN_PREFIX: &str = "lgp_";
+const CODE_LIFETIME_SECS: i64 = 600;
+const MAX_DEVICE_LETTERS: usize = 100;
+
+#[derive(Default)]
+pub struct Pairings {
+    table: ArcSwap<Table>,
+    is_current: AtomicBool,
+    lockouts: Lockouts,
+}
+
+#[derive(Default)]
+struct Table {
+    version: Option<i64>,
+    asked_at: Option<Instant>,
+    offers: HashMap<TokenHash, Pairing>,
+    tokens: HashMap<TokenHash, Arc<str>>,
+    callers: HashSet<Arc<str>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unpaired {
+    #[error("the pairing code is wrong, used or expired")]
+    WrongCode,
+    #[error("too many wrong pairing codes from this address")]
+    LockedOut(Duration),
+    #[error("pairing is not possible now")]
+    Unavailable(#[from] Unavailable),
+}
+
+/// Returns the code.
+pub async fn offer(store: &dyn Store, caller: &str) -> Result<String, String> {
+    let code = random_hex::<16>()?;
+    let pairing = Pairing {
+        id: random_hex::<6>()?,
+        caller: caller.into(),
+        hash: TokenHash::of(code.as_bytes()).to_config(),
+        is_redeemed: false,
+        at: Utc::now().timestamp() + CODE_LIFETIME_SECS,
+        device: None,
+    };
+    let kept = store.put(Record::Pairing(PairingStep::Offer(pairing))).await.map_err(|cause| cause.to_string())?;
+    kept.map(|_| code).ok_or_else(|| "there are as many pairings as there may be; revoke some".into())
+}
+
+impl Pairings {
+    /// Returns the version that is now held.
+    pub async fn refresh(&self, store: &dyn Store) -> Result<Option<i64>, Unavailable> {
+        let asked_at = Some(Instant::now());
+        let known = self.table.load().version;
+        let changed = store.pairings(known).await.inspect_err(|_| self.is_current.store(false, Relaxed))?;
+        if let Some((version, pairings)) = changed {
+            let mut table = Table { version: Some(version), asked_at, ..Table::default() };
+            pairings.into_iter().for_each(|pairing| table.add(pairing));
+            let table = Arc::new(table);
+            self.table.rcu(|held| if held.asked_at > asked_at { held } else { &table }.clone());
+        }
+        self.is_current.store(true, Relaxed);
+        Ok(self.table.load().version)
+    }
+
+    /// Returns the pairing and its token. The store picks the one winner of a race.
+    pub async fn redeem(
+        &self,
+        store: &dyn Store,
+        client: IpAddr,
+        code: &str,
+        device: Option<&str>,
+        can_pair: impl Fn(&str) -> bool,
+    ) -> Result<(Pairing, String), Unpaired> {
+        self.lockouts.check(client, Instant::now()).map_err(Unpaired::LockedOut)?;
+        self.refresh(store).await?;
+        let offer = self.table.load().offers.get(&TokenHash::of(code.trim().as_bytes())).cloned();
+        if let Some(offer) = offer.filter(|offer| can_pair(&offer.caller)) {
+            let token = format!("{TOKEN_PREFIX}{}", random_hex::<32>().map_err(Unavailable)?);
+            let pairing = Pairing {
+                hash: TokenHash::of(token.as_bytes()).to_config(),
+                is_redeemed: true,
+                at: Utc::now().timestamp(),
+                device: device.map(|name| name.chars().take(MAX_DEVICE_LETTERS).collect()),
+                ..offer
+            };
+            if store.put(Record::Pairing(PairingStep::Redeem(pairing.clone()))).await?.is_some() {
+                self.lockouts.clear(client);
+                return Ok((pairing, token));
+            }
+        }
+        self.lockouts.note_wrong(client, Instant::now());
+        Err(Unpaired::WrongCode)
+    }
+
+    /// Whether the last look at the store succeeded.
+    pub(super) fn is_current(&self) -> bool {
+        self.is_current.load(Relaxed)
+    }
+
+    pub(super) fn caller_of(&self, token: TokenHash) -> Option<Arc<str>> {
+        self.table.load().tokens.get(&token).cloned()
+    }
+
+    /// True too while that cannot be known.
+    pub(super) fn may_have(&self, caller: &str) -> bool {
+        !self.is_current() || self.table.load().callers.contains(caller)
+    }
+}
+
+impl Table {
+    fn add(&mut self, pairing: Pairing) {
+        let Ok(hash) = TokenHash::from_config(&pairing.hash) else { return };
+        if pairing.is_redeemed {
+            let caller = Arc::<str>::from(pairing.caller);
+            self.callers.insert(caller.clone());
+            self.tokens.insert(hash, caller);
+        } else {
+            self.offers.insert(hash, pairing);
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! Joins what the files define into one config whose names all resolve.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rustls::sign::CertifiedKey;
+use secrecy::ExposeSecret;
+
+use super::document::Document;
+use super::issuer::IssuerEntry;
+use super::policy::Policies;
+use super::schema::{CallerEntry, File, SourceEntry};
+use super::server::NEEDS_RESTART;
+use super::source::Context;
+use super::tls::TlsEntry;
+use super::{
+    ANONYMOUS, Caller, Config, Diagnostic, Diagnostics, Inputs, Issuer, Kind, Listeners, Place, Policy, PublicUrl,
+    Secret, SigningKey, Source, StateSettings, TlsFiles,
+};
+
+/// Everything that has a name, from all files.
+#[derive(Default)]
+pub(super) struct Definitions {
+    pub sources: BTreeMap<String, (Place, (Kind, SourceEntry))>,
+    pub callers: BTreeMap<String, (Place, CallerEntry)>,
+    pub issuers: BTreeMap<String, (Place, IssuerEntry)>,
+    pub policies: BTreeMap<String, (Place, Policy)>,
+}
+
+pub(super) fn compile(
+    document: &Arc<Document>,
+    main: File,
+    mut definitions: Definitions,
+    running: Option<&Config>,
+    inputs: &mut Inputs,
+) -> Result<Config, Diagnostics> {
+    let (mut errors, mut warnings) = (Diagnostics::default(), Diagnostics::default());
+    let (server, catalog) = (main.server.unwrap_or_default(), main.catalog.unwrap_or_default());
+    let server_place = Place::new(document, "server");
+    let wanted = Listeners::of(&server);
+    let listeners = running.map_or(&wanted, |it| &it.listeners).clone();
+    listeners.warn_of_changes(&wanted, &server_place, &mut warnings);
+    let state_place = Place::new(document, "state");
+    let wanted_state = StateSettings::of(&main.state.unwrap_or_default(), &state_place);
+    let state = running.map_or(&wanted_state, |it| &it.state).clone();
+    if state != wanted_state {
+        warnings.push(state_place.says(NEEDS_RESTART));
+    }
+    // The config has to hold after a restart too.
+    let public_url =
+        PublicUrl::of(&server, &wanted, &server_place).and_then(|_| PublicUrl::of(&server, &listeners, &server_place));
+    let public_url = errors.keep(public_url);
+    errors.keep(wanted.check_distinct(&server_place));
+    if server.grpc_public_address.is_some() && wanted.grpc.is_none() {
+        let fix = format!("add {}", server_place.setting("grpc_listen", "\"127.0.0.1:8422\""));
+        warnings.push(server_place.at("grpc_public_address").says("this has no effect while gRPC is off").fix(fix));
+    }
+
+    let tls = server
+        .tls
+        .as_ref()
+        .map(|entry| server_certificate(entry, server_place.at("tls"), running, inputs, &mut warnings));
+    // The listeners go on with TLS until a restart.
+    let tls = tls.and_then(|tls| errors.keep(tls)).or_else(|| running?.tls.clone());
+    let signing_key =
+        catalog.signing_key.as_ref().map(|key| signing_key(key, &Place::new(document, "catalog.signing_key"), inputs));
+    let signing_key = signing_key.and_then(|key| errors.keep(key));
+    let issuers = definitions.issuers.into_iter().filter_map(|(name, (place, entry))| {
+        let issuer = errors.keep(Issuer::compile(&name, entry, place))?;
+        Some((name, Arc::new(issuer)))
+    });
+    let issuers: BTreeMap<_, _> = issuers.collect();
+
+    let policies = definitions.policies.into_iter().map(|(name, (place, policy))| {
+        errors.keep(policy.validate(&place));
+        policy.warn_of_no_effect(&name, &place, &mut warnings);
+        (name, policy)
+    });
+    let policies = Policies(policies.collect());
+
+    let mut context =
+        Context { policies: &policies, card_access: catalog.card_access, inputs, warnings: &mut warnings };
+    let sources = definitions.sources.into_iter().filter_map(|(name, (place, (kind, entry)))| {
+        let source = errors.keep(Source::compile(&name, kind, entry, place, &mut context))?;
+        Some((name, Arc::new(source)))
+    });
+    let sources: BTreeMap<_, _> = sources.collect();
+
+    if !server.require_pairing {
+        let unrestricted = || (server_place.at("require_pairing"), CallerEntry::default());
+        definitions.callers.entry(ANONYMOUS.into()).or_insert_with(unrestricted);
+    } else if let Some((place, entry)) = definitions.callers.remove(ANONYMOUS) {
+        let fix =
+            format!("add {} to `server`, or remove this caller", server_place.setting("require_pairing", "false"));
+        warnings.push(place.says("this has no effect while every call needs a token").fix(fix));
+        errors.keep(Caller::compile(ANONYMOUS, entry, place, &policies, &issuers));
+    }
+    let callers = definitions.callers.into_iter().filter_map(|(name, (place, entry))| {
+        let caller = errors.keep(Caller::compile(&name, entry, place, &policies, &issuers))?;
+        Some((name, Arc::new(caller)))
+    });
+    let callers: BTreeMap<_, _> = callers.collect();
+
+    let Some(public_url) = public_url.filter(|_| errors.is_empty()) else { return Err(errors) };
+    sources.values().for_each(|source| source.warn_of_no_skills(&mut warnings));
+    callers.values().filter(|it| it.enabled).for_each(|it| it.warn_of_absent_grants(&sources, &mut warnings));
+    if let Some(name) = &catalog.default_agent {
+        warn_of_default_agent(name, &sources, &Place::new(document, "catalog.default_agent"), &mut warnings);
+    }
+    Ok(Config {
+        grpc_public_address: listeners.grpc_public_address(&server, &public_url),
+        listeners,
+        state,
+        public_url,
+        server,
+        tls,
+        signing_key,
+        issuers,
+        log: main.log.unwrap_or_default(),
+        catalog,
+        egress: main.egress.unwrap_or_default(),
+        webhooks: main.webhooks.unwrap_or_default(),
+        sources,
+        callers,
+        unauthenticated: policies.built_in("unauthenticated"),
+        warnings,
+    })
+}
+
+/// One that expires while it serves must not hold up other edits, so that is only a warning.
+fn server_certificate(
+    entry: &TlsEntry,
+    place: Place,
+    running: Option<&Config>,
+    inputs: &mut Inputs,
+    warnings: &mut Diagnostics,
+) -> Result<(TlsFiles, Arc<CertifiedKey>), Diagnostic> {
+    let files = TlsFiles::for_server(entry, place)?;
+    let certificate = files.certificate(inputs)?.expect("a server's files name a certificate");
+    if !certificate.is_in_date {
+        let complaint = files.place.at("cert_file").says("it has expired, or is not valid yet").fix("renew it");
+        if running.and_then(|it| it.tls.as_ref()).is_some_and(|(_, serving)| serving.cert != certificate.certified.cert)
+        {
+            return Err(complaint);
+        }
+        warnings.push(complaint);
+    }
+    Ok((files, certificate.certified))
+}
+
+fn signing_key(key: &Secret, place: &Place, inputs: &mut Inputs) -> Result<SigningKey, Diagnostic> {
+    let key = key.resolve_key(place, inputs).and_then(|pem| SigningKey::from_pem(pem.expose_secret()));
+    key.map_err(|why| {
+        place.says(why).fix("make one with `openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256`")
+    })
+}
+
+fn warn_of_default_agent(
+    name: &str,
+    sources: &BTreeMap<String, Arc<Source>>,
+    place: &Place,
+    warnings: &mut Diagnostics,
+) {
+    let publishes_others = |source: &Arc<Source>| match name.strip_prefix(&*source.name) {
+        Some("") => false,
+        Some(rest) if rest.starts_with('.') => {
+            source.published.names().count() > 1 || !source.published.globs().is_empty()
+        }
+        _ => source.publishes_any(),
+    };
+    if !Source::could_publish(sources, name) {
+        let warning = place.says(format_args!("`{name}` is not a published agent"));
+        warnings.push(warning.fix("name a published agent, or remove `default_agent`"));
+    } else if sources.values().any(publishes_others) {
+        let warning =
+            place.says(format_args!("ZeroClaw clients read the root card first, so they will call only `{name}`"));
+        warnings.push(warning.fix("remove `default_agent` if they should reach the other agents"));
+    }
+}

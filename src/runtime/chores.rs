@@ -1,0 +1,108 @@
+//! What runs in the background besides discovery.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio::task::AbortHandle;
+use tokio::time::{sleep, timeout};
+
+use super::{Live, Setup};
+use crate::access::Keyring;
+use crate::config::Issuer;
+use crate::egress::Dialer;
+use crate::{tasks, upstream};
+
+/// Well within the second that a revocation may take.
+const PAIRING_POLL_INTERVAL: Duration = Duration::from_millis(250);
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+
+pub struct Chores {
+    runtime: Handle,
+    live: Arc<Live>,
+    key_fetchers: HashMap<Arc<str>, KeyFetcher>,
+}
+
+struct KeyFetcher {
+    keyring: Arc<Keyring>,
+    dialer: Dialer,
+    refresh: Duration,
+    task: AbortHandle,
+}
+
+impl Chores {
+    pub fn start(runtime: Handle, live: &Arc<Live>) -> Self {
+        runtime.spawn(follow_pairings(live.clone()));
+        runtime.spawn(tend_tasks(live.clone()));
+        Self { runtime, live: live.clone(), key_fetchers: HashMap::new() }
+    }
+
+    /// A reload that changes nothing about an issuer sends it no request.
+    pub fn follow(&mut self, setup: &Setup) {
+        let mut before = std::mem::take(&mut self.key_fetchers);
+        for (issuer, keyring) in setup.callers.issuers.keyrings() {
+            let Some(dialer) = setup.issuer_dialers.get(&issuer.name) else { continue };
+            let is_same = |it: &KeyFetcher| {
+                Arc::ptr_eq(&it.keyring, keyring) && it.dialer.dials_like(dialer) && it.refresh == issuer.refresh
+            };
+            let fetcher = before.remove(&issuer.name).filter(is_same).unwrap_or_else(|| {
+                let task =
+                    self.runtime.spawn(fetch_keys(issuer.clone(), keyring.clone(), dialer.clone(), self.live.clone()));
+                KeyFetcher {
+                    keyring: keyring.clone(),
+                    dialer: dialer.clone(),
+                    refresh: issuer.refresh,
+                    task: task.abort_handle(),
+                }
+            });
+            self.key_fetchers.insert(issuer.name.clone(), fetcher);
+        }
+    }
+}
+
+impl Drop for KeyFetcher {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+async fn fetch_keys(issuer: Arc<Issuer>, keyring: Arc<Keyring>, dialer: Dialer, live: Arc<Live>) {
+    let mut retry = FIRST_RETRY;
+    loop {
+        let fetched = upstream::fetch_keys(&issuer, &dialer).await;
+        let wait = if fetched.is_ok() { issuer.refresh } else { retry.min(issuer.refresh) };
+        retry = if fetched.is_ok() { FIRST_RETRY } else { wait * 2 };
+        if let Some(error) = fetched.as_ref().err().filter(|error| keyring.error().as_ref() != Some(error)) {
+            tracing::warn!(issuer = &*issuer.name, error, "cannot fetch an issuer's keys");
+        }
+        if keyring.note(fetched) {
+            live.recheck_leases();
+        }
+        drop(timeout(wait, keyring.wanted.notified()).await);
+    }
+}
+
+/// `legation pair` is another process, and so may be another proxy.
+async fn follow_pairings(live: Arc<Live>) {
+    let (pairings, mut known) = (live.snapshot().setup.callers.pairings.clone(), None);
+    loop {
+        let version = pairings.refresh(&*live.store).await.unwrap_or(known);
+        if std::mem::replace(&mut known, version) != version {
+            live.recheck_leases();
+        }
+        sleep(PAIRING_POLL_INTERVAL).await;
+    }
+}
+
+async fn tend_tasks(live: Arc<Live>) {
+    let pairings = live.snapshot().setup.callers.pairings.clone();
+    while live.hosted.recover().await.is_err() || pairings.refresh(&*live.store).await.is_err() {
+        sleep(Duration::from_secs(1)).await;
+    }
+    tasks::deliver_forever(live.store.clone(), |webhook| {
+        let snapshot = live.snapshot();
+        snapshot.may_deliver(webhook).then(|| snapshot.setup.network.webhooks.clone())
+    })
+    .await;
+}

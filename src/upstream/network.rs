@@ -1,0 +1,26 @@
+//! The three ways out that a config has.
+
+use std::sync::Arc;
+
+use crate::config::Config;
+use crate::egress::{Connector, Dialer, Dns, Guard};
+
+pub struct Network {
+    pub agents: Dialer,
+    /// Identity providers too.
+    pub peers: Dialer,
+    pub webhooks: Dialer,
+}
+
+impl Network {
+    pub fn new(config: &Config, connector: &Connector, previous: Option<&Self>) -> Self {
+        let servers: Vec<_> = config.egress.dns_servers.iter().map(|server| server.0).collect();
+        let same_dns = previous.map(|previous| previous.peers.dns.clone()).filter(|dns| dns.servers() == servers);
+        let dns = same_dns.unwrap_or_else(|| Arc::new(Dns::new(servers)));
+        Self {
+            agents: Dialer::new(connector, &dns, Guard::for_agents()),
+            peers: Dialer::new(connector, &dns, Guard::for_peers(config)),
+            webhooks: Dialer::new(connector, &dns, Guard::for_webhooks(config)),
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! One HTTP request that is not an A2A call: to a webhook, an identity provider or another proxy.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::StatusCode;
+
+use super::Failure;
+use super::exchange::{Request, Response};
+use crate::access::Buffer;
+use crate::config::Address;
+use crate::egress::Dialer;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const MAX_REPLY_BYTES: usize = 1 << 20;
+
+pub struct Plain<'a> {
+    pub dialer: &'a Dialer,
+    pub method: &'a str,
+    pub address: &'a Address,
+    pub headers: &'a [(&'a str, String)],
+    pub body: Option<&'a [u8]>,
+}
+
+impl<'a> Plain<'a> {
+    pub fn get(dialer: &'a Dialer, address: &'a Address) -> Self {
+        Self { dialer, method: "GET", address, headers: &[], body: None }
+    }
+
+    pub fn post(dialer: &'a Dialer, address: &'a Address, headers: &'a [(&'a str, String)], body: &'a [u8]) -> Self {
+        Self { dialer, method: "POST", address, headers, body: Some(body) }
+    }
+
+    /// The reply, whatever its status.
+    pub async fn exchange(&self) -> Result<(StatusCode, Bytes), Failure> {
+        in_time(async {
+            let response = self.send().await?;
+            Ok((response.head.status, response.collect(Buffer::for_reply(MAX_REPLY_BYTES, usize::MAX)).await?))
+        })
+        .await
+    }
+
+    /// The body of a success.
+    pub async fn fetch(&self) -> Result<Bytes, Failure> {
+        let (status, body) = self.exchange().await?;
+        status.is_success().then_some(body).ok_or(Failure::Status { status, retry_after: None })
+    }
+
+    /// Only the status counts. A short body is read, so that the connection can be used again.
+    pub async fn deliver(&self) -> Result<(), Failure> {
+        let response = in_time(self.send()).await?;
+        let outcome = if response.head.status.is_success() { Ok(()) } else { Err(response.failure()) };
+        if response.head.length.is_some() {
+            drop(in_time(response.collect(Buffer::for_reply(16 << 10, usize::MAX))).await);
+        }
+        outcome
+    }
+
+    /// None of these starts work, so each may be repeated on a pooled connection that was dead.
+    async fn send(&self) -> Result<Response, Failure> {
+        let destination = self.dialer.vet(self.address.origin()).await?;
+        let mut request = Request::new(self.method, self.address);
+        self.headers.iter().for_each(|(name, value)| request.header(name, value));
+        request.send(self.body, self.dialer, &destination, true).await
+    }
+}
+
+async fn in_time<T>(step: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    tokio::time::timeout(PATIENCE, step).await.unwrap_or(Err(Failure::TimedOut(PATIENCE)))
+}

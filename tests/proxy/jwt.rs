@@ -1,0 +1,176 @@
+//! Callers that an identity provider vouches for.
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use chrono::Utc;
+use jsonwebtoken::jwk::Jwk;
+use jsonwebtoken::{Algorithm, EncodingKey, Header};
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+const STAFF: &str = "[callers.staff]\nissuer = \"corp\"\nsubjects = [\"spiffe://corp/*\"]\nagents = [\"*\"]\n";
+
+struct Key {
+    id: &'static str,
+    private: EncodingKey,
+}
+
+impl Key {
+    fn new(id: &'static str) -> Self {
+        Self {
+            id,
+            private: EncodingKey::from_ec_der(
+                &rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap().serialize_der(),
+            ),
+        }
+    }
+
+    fn public(&self) -> Value {
+        let mut jwk = json!(Jwk::from_encoding_key(&self.private, Algorithm::ES256).unwrap());
+        jwk["kid"] = json!(self.id);
+        jwk
+    }
+
+    /// A good token, with `changes` to its claims.
+    fn token(&self, provider: &Mock, changes: Value) -> String {
+        let mut claims = json!({ "iss": provider.url, "aud": ["other", "legation"], "sub": "spiffe://corp/ann", "exp": Utc::now().timestamp() + 600 });
+        claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        claims.as_object_mut().unwrap().retain(|_, value| !value.is_null());
+        let mut header = Header::new(Algorithm::ES256);
+        header.kid = Some(self.id.into());
+        jsonwebtoken::encode(&header, &claims, &self.private).unwrap()
+    }
+}
+
+async fn provider(key: &Key) -> Mock {
+    let provider = Mock::empty().await;
+    let configuration = json!({ "issuer": provider.url, "jwks_uri": format!("{}/keys", provider.url) });
+    provider.serve("/.well-known/openid-configuration", configuration);
+    provider.serve("/keys", json!({ "keys": [{ "kty": "oct", "kid": "shared", "k": "c2VjcmV0" }, key.public()] }));
+    provider
+}
+
+fn config(agent: &Mock, provider: &Mock, more: &str) -> String {
+    let issuer = format!("[issuers.corp]\nissuer = \"{}\"\naudience = \"legation\"\n", provider.url);
+    format!("{}{ALLOW_LOOPBACK}{issuer}{more}", private_source("agents.notes", &agent.url))
+}
+
+#[tokio::test]
+async fn a_bad_token_is_401_with_its_reason_in_the_log_alone() {
+    let (agent, key) = (Mock::agent().await, Key::new("k1"));
+    let provider = provider(&key).await;
+    let proxy = Proxy::start(&config(&agent, &provider, STAFF)).await;
+    let (token, now) = (|changes| key.token(&provider, changes), Utc::now().timestamp());
+    let good = token(json!({}));
+    let relabelled = |header: Value, secret: &str| {
+        let text = format!("{}.{}", URL_SAFE_NO_PAD.encode(header.to_string()), good.split('.').nth(1).unwrap());
+        let signature = EncodingKey::from_secret(secret.as_bytes())
+            .and_then(|key| jsonwebtoken::crypto::sign(text.as_bytes(), &key, Algorithm::HS256));
+        format!("{text}.{}", signature.unwrap_or_default())
+    };
+    let cases = [
+        (token(json!({ "exp": now - 1 })), "expired"),
+        (token(json!({ "exp": null })), "`exp`"),
+        (token(json!({ "nbf": now + 300 })), "not valid yet"),
+        (token(json!({ "aud": "other" })), "another audience"),
+        (token(json!({ "aud": null })), "another audience"),
+        (token(json!({ "iss": "https://other.example" })), "issuer is not"),
+        (token(json!({ "sub": "spiffe://other/ann" })), "no caller matches"),
+        (token(json!({ "sub": "spiffe://corp/a\r\nb" })), "`sub`"),
+        (token(json!({ "cnf": { "jkt": "x" } })), "`cnf`"),
+        (Key::new("k1").token(&provider, json!({})), "signature"),
+        (relabelled(json!({ "alg": "none" }), ""), "`none`"),
+        (relabelled(json!({ "alg": "HS256", "kid": "k1" }), &key.public().to_string()), "symmetric"),
+        (relabelled(json!({ "alg": "HS256", "kid": "shared" }), "secret"), "symmetric"),
+        (relabelled(json!({ "alg": "RS256", "kid": "k1" }), "secret"), "no key"),
+    ];
+    for (token, reason) in cases {
+        let answer = proxy.call_as(&token, "notes", &send("hi")).await;
+        answer.assert_refused(401, "UNAUTHENTICATED");
+        assert_eq!(answer.json["error"]["message"], "the token is unknown, revoked or expired");
+        let line = proxy.log_line(answer.header("x-request-id")).await;
+        assert!(line.contains(reason) && !line.contains(&token), "{reason}: {line}");
+    }
+    assert!(agent.calls().is_empty());
+    proxy.call_as(&good, "notes", &send("hi")).await.assert_result();
+    assert_eq!(agent.last_call().header("x-legation-subject"), Some("spiffe://corp/ann"));
+}
+
+#[tokio::test]
+async fn each_subject_has_its_own_tasks_scopes_and_closest_caller() {
+    let (agent, key) = (Mock::with_tasks("1.0").await, Key::new("k1"));
+    let provider = provider(&key).await;
+    let group = |name| {
+        format!(
+            "[callers.{name}]\nissuer = \"corp\"\nsubjects = [\"spiffe://*\"]\nclaims = {{ groups = \"{name}\" }}\nagents = [\"*\"]\n"
+        )
+    };
+    let more = format!("act_scope = \"session:send\"\n{STAFF}{}{}", group("ops"), group("dev"));
+    let proxy = Proxy::start(&config(&agent, &provider, &more)).await;
+    let call = async |claims, body: &Value| proxy.call_as(&key.token(&provider, claims), "notes", body).await;
+
+    call(json!({ "scope": "session:sendx" }), &send("working")).await.assert_refused(403, "SCOPE_MISSING");
+    call(json!({ "scopes": ["session:send"], "groups": ["x", "ops"] }), &send("working")).await.assert_result();
+    assert_eq!(agent.last_call().header("x-legation-caller"), Some("ops"));
+    call(json!({ "groups": ["dev", "ops"] }), &send("working")).await.assert_refused(401, "UNAUTHENTICATED");
+    let sent = call(json!({ "scope": "openid session:send" }), &send("working")).await;
+    let get = rpc("GetTask", json!({ "id": sent.assert_result()["task"]["id"] }));
+    call(json!({}), &get).await.assert_result();
+    call(json!({ "sub": "spiffe://corp/bob" }), &get).await.assert_refused(200, "TASK_NOT_FOUND");
+
+    let card = proxy.card("notes").await.json;
+    assert_eq!(
+        card["securitySchemes"]["jwt-corp"]["openIdConnectUrl"],
+        format!("{}/.well-known/openid-configuration", provider.url)
+    );
+    assert_eq!(card["security"][1], json!({ "jwt-corp": ["session:send"] }));
+}
+
+#[tokio::test]
+async fn keys_follow_a_rotation_and_unknown_ids_do_not_hammer_the_provider() {
+    let (agent, old, new, unknown) = (Mock::agent().await, Key::new("k1"), Key::new("k2"), Key::new("k3"));
+    let provider = provider(&old).await;
+    let proxy = Proxy::start(&config(&agent, &provider, STAFF)).await;
+    eventually("the keys arrive", async || proxy.admin("/status").await.json["issuers"][0]["keys"] == 1).await;
+    let old_token = old.token(&provider, json!({}));
+    let mut events = proxy.stream_as(&old_token, "notes").await;
+    provider.serve("/keys", json!({ "keys": [new.public()] }));
+    proxy.call_as(&new.token(&provider, json!({})), "notes", &send("hi")).await.assert_result();
+    events.assert_ends_with("UNAUTHENTICATED").await;
+    assert_eq!(proxy.call_as(&old_token, "notes", &send("hi")).await.status, 401);
+
+    let (before, stray) = (provider.fetches().len(), unknown.token(&provider, json!({})));
+    for _ in 0..50 {
+        assert_eq!(proxy.call_as(&stray, "notes", &send("hi")).await.status, 401);
+    }
+    assert!(provider.fetches().len() <= before + 4);
+}
+
+#[tokio::test]
+async fn keys_and_streams_outlast_an_outage_and_a_reload_but_not_an_expiry() {
+    let (agent, key) = (Mock::agent().await, Key::new("k1"));
+    let provider = provider(&key).await;
+    let direct = format!("jwks_url = \"{}/keys\"\nrefresh_secs = 1\n{STAFF}", provider.url);
+    let proxy = Proxy::start(&config(&agent, &provider, &direct)).await;
+    let mut lasting = proxy.stream_as(&key.token(&provider, json!({})), "notes").await;
+    provider.fail("/keys", 500);
+    proxy.log_line("cannot fetch an issuer's keys").await;
+    proxy.rewrite(&config(&agent, &provider, &(direct + TESTER))).await;
+    let mut brief = proxy.stream_as(&key.token(&provider, json!({ "exp": Utc::now().timestamp() + 3 })), "notes").await;
+    brief.assert_ends_with("UNAUTHENTICATED").await;
+    agent.emit_update(1);
+    assert_eq!(lasting.next().await, Some(Mock::update(1)));
+}
+
+#[tokio::test]
+async fn keys_come_through_the_guard() {
+    let (agent, key) = (Mock::agent().await, Key::new("k1"));
+    let provider = provider(&key).await;
+    let proxy = Proxy::start(&config(&agent, &provider, STAFF).replace(ALLOW_LOOPBACK, "")).await;
+    proxy
+        .call_as(&key.token(&provider, json!({})), "notes", &send("hi"))
+        .await
+        .assert_refused(503, "TOKEN_UNCHECKABLE");
+    assert!(provider.fetches().is_empty() && proxy.log_line("issuers.corp").await.contains("allowed_private_hosts"));
+}
