@@ -10,6 +10,8 @@ mod catalog;
 mod cli;
 mod config;
 mod egress;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod gateway;
 mod runtime;
 mod server;

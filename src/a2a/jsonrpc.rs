@@ -83,13 +83,14 @@ pub fn error_body(id: &Id, error: &Error, version: Version) -> Vec<u8> {
 }
 
 fn begin(id: &str) -> Vec<u8> {
-    let mut body = Vec::with_capacity(1024);
+    let mut body = Vec::with_capacity(512);
     body.extend_from_slice(br#"{"jsonrpc":"2.0","id":"#);
     body.extend_from_slice(id.as_bytes());
     body
 }
 
 fn end(mut body: Vec<u8>, key: &str, value: &Json<'_>) -> Vec<u8> {
+    body.reserve_exact(key.len() + value.length() + 1);
     body.extend_from_slice(key.as_bytes());
     value.write(&mut body);
     body.push(b'}');

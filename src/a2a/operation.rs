@@ -1,7 +1,7 @@
 //! The protocol's versions and its eleven operations.
 
 /// A protocol version that differs on the wire. 0.2 is a subset of 0.3.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
 pub enum Version {
     V1,
     V03,

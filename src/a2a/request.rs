@@ -61,6 +61,11 @@ impl Inbound {
         Ok((Self::Model(operation, json.into()), tenant))
     }
 
+    pub fn body(&self) -> &Bytes {
+        let (Self::JsonRpc(body) | Self::Rest(_, body) | Self::Model(_, body)) = self;
+        body
+    }
+
     pub fn read(&self, asker: &mut Asker) -> Result<Request<'_>, Fault> {
         let (operation, params, original) = match self {
             Self::JsonRpc(body) => {

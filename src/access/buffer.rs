@@ -15,6 +15,8 @@ pub struct Buffer {
     limit: usize,
     budget: usize,
     never_refused: usize,
+    /// Steps are larger toward a declared length: each one is a copy, and leaves a hole.
+    growth: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -27,11 +29,11 @@ pub enum Overflow {
 
 impl Buffer {
     pub fn for_request(limit: usize, budget: usize) -> Self {
-        Self { bytes: Vec::new(), charged: 0, limit, budget, never_refused: 0 }
+        Self { bytes: Vec::new(), charged: 0, limit, budget, never_refused: 0, growth: 2 }
     }
 
     pub fn for_reply(limit: usize, budget: usize) -> Self {
-        Self { bytes: Vec::new(), charged: 0, limit, budget, never_refused: SMALL_REPLY_BYTES }
+        Self { bytes: Vec::new(), charged: 0, limit, budget, never_refused: SMALL_REPLY_BYTES, growth: 2 }
     }
 
     pub fn allow(&self, length: usize) -> Result<(), Overflow> {
@@ -41,7 +43,7 @@ impl Buffer {
     /// Refuses a declared length that cannot fit. Nothing is set aside: declaring costs nothing.
     pub fn expect(&mut self, length: usize) -> Result<(), Overflow> {
         self.allow(length)?;
-        self.limit = length;
+        (self.limit, self.growth) = (length, 16);
         Ok(())
     }
 
@@ -49,15 +51,29 @@ impl Buffer {
         let needed = self.bytes.len() + chunk.len();
         self.allow(needed)?;
         if needed > self.charged {
-            let capacity = needed.max(self.charged * 2).min(self.limit);
-            let more = capacity - self.charged;
-            let fits = |held| (held + more <= self.budget || needed <= self.never_refused).then_some(held + more);
-            HELD_BYTES.fetch_update(Relaxed, Relaxed, fits).map_err(|_| Overflow::OverBudget)?;
-            self.charged = capacity;
-            self.bytes.reserve_exact(capacity - self.bytes.len());
+            let capacity = needed.max(self.charged * self.growth).min(self.limit);
+            self.charge(capacity - self.charged, needed <= self.never_refused)?;
+            self.bytes.try_reserve_exact(capacity - self.bytes.len()).map_err(|_| Overflow::OverBudget)?;
         }
         self.bytes.extend_from_slice(chunk);
         Ok(())
+    }
+
+    /// Counts bytes that are held elsewhere, until this is dropped.
+    pub fn charge(&mut self, more: usize, is_exempt: bool) -> Result<(), Overflow> {
+        let fits = |held| (held + more <= self.budget || is_exempt).then_some(held + more);
+        HELD_BYTES.fetch_update(Relaxed, Relaxed, fits).map_err(|_| Overflow::OverBudget)?;
+        self.charged += more;
+        Ok(())
+    }
+
+    /// Counts a reply that the proxy has written, which takes the place of the agent's.
+    pub fn adopt(bytes: Vec<u8>) -> Bytes {
+        if bytes.len() <= SMALL_REPLY_BYTES {
+            return bytes.into();
+        }
+        HELD_BYTES.fetch_add(bytes.capacity(), Relaxed);
+        Self { charged: bytes.capacity(), bytes, limit: 0, budget: 0, never_refused: 0, growth: 0 }.freeze()
     }
 
     /// An empty buffer with the same limits.

@@ -64,8 +64,11 @@ impl Callers {
         let enabled = config.callers.values().filter(|caller| caller.enabled);
         let by_name: HashMap<_, _> =
             enabled.map(|caller| (caller.name.clone(), identity(caller, None, None))).collect();
+        // Disabled ones too: their subjects must not fall through to a broader caller.
+        let members = config.callers.values().filter(|caller| caller.membership.is_some());
+        let members: Vec<_> = members.map(|caller| identity(caller, None, None)).collect();
         Self {
-            issuers: Issuers::build(config, by_name.values(), previous.map(|it| &it.issuers)),
+            issuers: Issuers::build(config, members.iter(), previous.map(|it| &it.issuers)),
             pairings: previous.map(|it| it.pairings.clone()).unwrap_or_default(),
             by_token,
             by_name,

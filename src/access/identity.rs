@@ -43,10 +43,13 @@ impl Identity {
         if operation == Operation::ListTasks && self.token.is_none() {
             return false;
         }
-        let scope = if operation.acts() { Scope::Act } else { Scope::Read };
-        let needed = self.caller.membership.as_ref().and_then(|it| it.issuer.scope_for(scope));
-        self.caller.scopes.contains(&scope)
-            && self.jwt.as_ref().zip(needed).is_none_or(|(jwt, needed)| jwt.has_scope(needed))
+        self.caller.scopes.contains(&scope_of(operation)) && self.missing_token_scope(operation).is_none()
+    }
+
+    /// What a JWT's issuer asks for this, and the JWT lacks.
+    pub fn missing_token_scope(&self, operation: Operation) -> Option<&str> {
+        let needed = self.caller.membership.as_ref()?.issuer.scope_for(scope_of(operation))?;
+        (!self.jwt.as_ref()?.has_scope(needed)).then_some(needed)
     }
 
     pub fn subject(&self) -> Option<&str> {
@@ -56,4 +59,8 @@ impl Identity {
     pub(super) fn unless_expired(self: &Arc<Self>) -> Result<Arc<Self>, Stranger> {
         if self.expires.is_some_and(|expiry| expiry <= Utc::now()) { Err(Stranger::Expired) } else { Ok(self.clone()) }
     }
+}
+
+fn scope_of(operation: Operation) -> Scope {
+    if operation.acts() { Scope::Act } else { Scope::Read }
 }

@@ -115,6 +115,9 @@ impl Issuers {
             [(first, a), (second, b), ..] if first == second => {
                 return Err(Stranger::BadJwt(format!("`{}` and `{}` match it equally", a.principal, b.principal)));
             }
+            [(_, closest), ..] if !closest.caller.enabled => {
+                return Err(Stranger::BadJwt(format!("`{}` is disabled", closest.principal)));
+            }
             [(_, closest), ..] => closest,
         };
         let expires = claims["exp"].as_f64().and_then(|exp| DateTime::from_timestamp(exp as i64, 0));
@@ -146,7 +149,7 @@ impl Issuers {
         if candidates().next().is_none() {
             keyring.ask_again().await;
         }
-        if keyring.keys().is_empty() {
+        if !keyring.has_arrived() {
             return Err(Stranger::Uncheckable(format!("the keys of the issuer `{}` have not arrived", issuer.name)));
         }
         let mut validation = Validation::new(*alg);

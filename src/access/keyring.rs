@@ -22,6 +22,7 @@ pub struct Keyring {
 struct Held {
     keys: Vec<Arc<PublicKey>>,
     error: Option<String>,
+    has_arrived: bool,
     is_awaited: bool,
     wanted_at: Option<Instant>,
 }
@@ -33,6 +34,7 @@ impl Keyring {
         self.held.send_modify(|held| {
             (held.is_awaited, held.error) = (false, fetched.as_ref().err().cloned());
             let Ok(keys) = fetched else { return };
+            held.has_arrived = true;
             has_lost_one = held.keys.iter().any(|old| !keys.contains(old));
             let keep = |key| held.keys.iter().find(|old| ***old == key).cloned().unwrap_or_else(|| Arc::new(key));
             held.keys = keys.into_iter().map(keep).collect();
@@ -46,6 +48,10 @@ impl Keyring {
 
     pub fn error(&self) -> Option<String> {
         self.held.borrow().error.clone()
+    }
+
+    pub(super) fn has_arrived(&self) -> bool {
+        self.held.borrow().has_arrived
     }
 
     pub(super) fn holds(&self, key: &Arc<PublicKey>) -> bool {

@@ -86,6 +86,8 @@ impl Pairings {
     ) -> Result<(Pairing, String), Unpaired> {
         self.lockouts.check(client, Instant::now()).map_err(Unpaired::LockedOut)?;
         self.refresh(store).await?;
+        // Again, for codes that were sent side by side.
+        self.lockouts.check(client, Instant::now()).map_err(Unpaired::LockedOut)?;
         let offer = self.table.load().offers.get(&TokenHash::of(code.trim().as_bytes())).cloned();
         if let Some(offer) = offer.filter(|offer| can_pair(&offer.caller)) {
             let token = format!("{TOKEN_PREFIX}{}", random_hex::<32>().map_err(Unavailable)?);

@@ -14,7 +14,7 @@ use crate::config::Rate;
 
 /// A fixed number of buckets with one rate.
 pub struct Throttle {
-    rate: Rate,
+    pub rate: Rate,
     buckets: Buckets,
     started: Instant,
     limiter: RateLimiter<usize, Buckets, MonotonicClock, NoOpMiddleware<Instant>>,

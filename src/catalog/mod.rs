@@ -19,6 +19,8 @@ mod survey;
 pub use agent::Agent;
 pub use discovery::Discovery;
 pub use document::Document;
+#[cfg(any(test, fuzzing))]
+pub use index::Index;
 pub use listing::Listing;
 pub use merge::Catalog;
 pub use section::Section;

@@ -30,7 +30,13 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Serve, and reload whenever the config changes
-    Run(ConfigFile),
+    Run {
+        #[command(flatten)]
+        file: ConfigFile,
+        /// Take the listeners of a running legation, once that gets SIGQUIT
+        #[arg(long)]
+        upgrade: bool,
+    },
     /// Check the config without using the network
     Check {
         #[command(flatten)]
@@ -92,7 +98,7 @@ fn direct_dialer() -> Result<Dialer, Errors> {
 /// Runs the `legation` command with these arguments, of which the first is the program's name.
 pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> ExitCode {
     let outcome = match Cli::parse_from(arguments).command {
-        Command::Run(file) => run::run(file.config),
+        Command::Run { file, upgrade } => run::run(file.config, upgrade),
         Command::Check { file, strict } => check::check(&file.config, strict),
         Command::Token => token::token(),
         Command::Pair(command) => pair::pair(command),

@@ -85,13 +85,23 @@ async fn revoke(id: String, path: &Path) -> Result<(), Errors> {
 }
 
 async fn with(url: &str, code: &str, save: &Path) -> Result<(), Errors> {
-    let address = url.parse::<Address>()?.join("/pair").ok_or_else(|| "the URL is not a base URL".to_owned())?;
+    let address = url
+        .trim()
+        .trim_end_matches("/pair")
+        .parse::<Address>()?
+        .join("/pair")
+        .ok_or_else(|| "the URL is not a base URL".to_owned())?;
     if !address.origin().is_tls() && address.origin().host().is_some_and(|host| !looks_internal(host)) {
         writeln!(io::stderr(), "warning: over http, the code and the token can be read on the way")?;
     }
     // Before the code is spent.
     let unwritable = |error: io::Error| format!("cannot write {}: {error}", save.display());
-    if save.exists() && fs::read_to_string(save).map_err(unwritable)?.split_whitespace().count() > 1 {
+    let save = &save.canonicalize().unwrap_or_else(|_| save.into());
+    if save.to_string_lossy().ends_with('/') {
+        return Err(format!("{} is a folder; name a file", save.display()).into());
+    }
+    let is_token_letter = |letter: char| letter.is_ascii_alphanumeric() || "._~+/=-".contains(letter);
+    if save.exists() && !fs::read_to_string(save).map_err(unwritable)?.trim().chars().all(is_token_letter) {
         return Err(format!("{} holds something other than a token; name another file", save.display()).into());
     }
     let mut file = NamedTempFile::new_in(std::path::absolute(save)?.parent().unwrap_or(save)).map_err(unwritable)?;
@@ -109,5 +119,5 @@ async fn with(url: &str, code: &str, save: &Path) -> Result<(), Errors> {
     writeln!(file, "{token}").and_then(|()| file.as_file().sync_all()).map_err(unwritable)?;
     file.persist(save).map_err(|error| unwritable(error.error))?;
     let path = printable(&std::path::absolute(save)?.to_string_lossy());
-    Ok(writeln!(io::stderr(), "Paired. Give the peer this line:\ntoken = {{ file = \"{path}\" }}")?)
+    Ok(writeln!(io::stderr(), "Paired. Add this to its [peers.NAME] table:\ntoken = {{ file = \"{path}\" }}")?)
 }

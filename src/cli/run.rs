@@ -19,16 +19,20 @@ use crate::telemetry::log;
 const FAREWELL: Duration = Duration::from_millis(500);
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
-pub fn run(path: PathBuf) -> Result<(), Errors> {
+/// `upgrades` takes the listeners of a running process.
+pub fn run(path: PathBuf, upgrades: bool) -> Result<(), Errors> {
     let background = Builder::new_multi_thread().worker_threads(1).thread_name("discovery").enable_all().build()?;
     let hangup = doorbell_for(SignalKind::hangup(), &background)?;
     let terminate = doorbell_for(SignalKind::terminate(), &background)?;
     let interrupt = doorbell_for(SignalKind::interrupt(), &background)?;
+    let quit = doorbell_for(SignalKind::quit(), &background)?;
+    // Past `ulimit -f` a write is to fail, as on a full disk, and not to end the process.
+    doorbell_for(SignalKind::from_raw(libc::SIGXFSZ), &background)?;
 
     let mut inputs = Inputs::default();
     let config = config::load(&path, None, &mut inputs)?;
     let (listeners, catalog) = (config.listeners.clone(), config.public_url.catalog());
-    let sockets = Sockets::bind(&listeners)?;
+    let bound = (!upgrades).then(|| Sockets::bind(&listeners)).transpose()?;
     let connector = Connector::new()?;
     let _log = log::start();
     store::verify(&config.state)?;
@@ -36,7 +40,22 @@ pub fn run(path: PathBuf) -> Result<(), Errors> {
     // The usual soft limit of 1,024 would allow only 500 streams.
     let open_files = rlimit::increase_nofile_limit(u64::MAX).ok();
     let mut supervisor = Supervisor::start(path, config, inputs, connector, store, background.handle().clone());
-    let server = Server::start(sockets, supervisor.live())?;
+    let upgrade_socket = |supervisor: &Supervisor| supervisor.live().snapshot().setup.config.upgrade_socket.clone();
+    let sockets = match bound {
+        Some(sockets) => sockets,
+        None => {
+            // It is to have its cards before it gets its first call.
+            while !supervisor.live().is_ready() {
+                if interrupt.answer() || terminate.answer() {
+                    return Ok(());
+                }
+                supervisor.step(IDLE_CHECK_INTERVAL);
+            }
+            Sockets::inherit(&listeners, &upgrade_socket(&supervisor))?
+        }
+    };
+    let server = Server::start(&sockets, supervisor.live())?;
+    supervisor.deliver_webhooks(true);
     let [admin, grpc] = [listeners.admin, listeners.grpc].map(|address| address.map(tracing::field::display));
     tracing::info!(listen = %listeners.public, admin, grpc, %catalog, open_files, "legation {} is serving", env!("CARGO_PKG_VERSION"));
 
@@ -48,8 +67,18 @@ pub fn run(path: PathBuf) -> Result<(), Errors> {
         if interrupt.answer() {
             break Duration::ZERO;
         }
+        let server = &supervisor.live().snapshot().setup.config.server;
         if terminate.answer() {
-            break supervisor.live().snapshot().setup.config.server.drain_secs.duration();
+            break server.drain_secs.duration();
+        }
+        if quit.answer() {
+            match sockets.hand_over(&upgrade_socket(&supervisor)) {
+                Ok(()) => {
+                    supervisor.deliver_webhooks(false);
+                    break server.upgrade_drain_secs.duration();
+                }
+                Err(error) => tracing::error!(error, "the upgrade failed, and this process keeps serving"),
+            }
         }
     };
     tracing::info!(drain_secs = drain.as_secs(), "stopping");

@@ -41,8 +41,8 @@ pub(super) fn compile(
     let listeners = running.map_or(&wanted, |it| &it.listeners).clone();
     listeners.warn_of_changes(&wanted, &server_place, &mut warnings);
     let state_place = Place::new(document, "state");
-    let wanted_state = StateSettings::of(&main.state.unwrap_or_default(), &state_place);
-    let state = running.map_or(&wanted_state, |it| &it.state).clone();
+    let wanted_state = errors.keep(StateSettings::of(&main.state.unwrap_or_default(), &state_place, inputs));
+    let state = running.map(|it| it.state.clone()).or(wanted_state.clone());
     if state != wanted_state {
         warnings.push(state_place.says(NEEDS_RESTART));
     }
@@ -60,11 +60,17 @@ pub(super) fn compile(
         .tls
         .as_ref()
         .map(|entry| server_certificate(entry, server_place.at("tls"), running, inputs, &mut warnings));
-    // The listeners go on with TLS until a restart.
-    let tls = tls.and_then(|tls| errors.keep(tls)).or_else(|| running?.tls.clone());
+    // At a reload the last good key serves on, and the rest applies: a failed renewal must not block a revocation.
+    let mut rejected_keys = Diagnostics::default();
+    let serving = running.and_then(|it| it.tls.clone());
+    let tls =
+        tls.and_then(|tls| if serving.is_some() { &mut rejected_keys } else { &mut errors }.keep(tls)).or(serving);
     let signing_key =
         catalog.signing_key.as_ref().map(|key| signing_key(key, &Place::new(document, "catalog.signing_key"), inputs));
-    let signing_key = signing_key.and_then(|key| errors.keep(key));
+    let signing = running.and_then(|it| it.signing_key.clone());
+    let signing_key = signing_key.and_then(|key| {
+        if signing.is_some() { &mut rejected_keys } else { &mut errors }.keep(key).map(Arc::new).or(signing)
+    });
     let issuers = definitions.issuers.into_iter().filter_map(|(name, (place, entry))| {
         let issuer = errors.keep(Issuer::compile(&name, entry, place))?;
         Some((name, Arc::new(issuer)))
@@ -101,7 +107,7 @@ pub(super) fn compile(
     });
     let callers: BTreeMap<_, _> = callers.collect();
 
-    let Some(public_url) = public_url.filter(|_| errors.is_empty()) else { return Err(errors) };
+    let Some((public_url, state)) = public_url.zip(state).filter(|_| errors.is_empty()) else { return Err(errors) };
     sources.values().for_each(|source| source.warn_of_no_skills(&mut warnings));
     callers.values().filter(|it| it.enabled).for_each(|it| it.warn_of_absent_grants(&sources, &mut warnings));
     if let Some(name) = &catalog.default_agent {
@@ -109,6 +115,7 @@ pub(super) fn compile(
     }
     Ok(Config {
         grpc_public_address: listeners.grpc_public_address(&server, &public_url),
+        upgrade_socket: server_place.folder().join(&server.upgrade_socket.0),
         listeners,
         state,
         public_url,
@@ -124,6 +131,7 @@ pub(super) fn compile(
         callers,
         unauthenticated: policies.built_in("unauthenticated"),
         warnings,
+        rejected_keys,
     })
 }
 

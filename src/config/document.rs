@@ -9,7 +9,8 @@ use regex::Regex;
 use serde::Deserializer;
 use serde::de::{DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, Visitor};
 
-use super::Diagnostic;
+use super::scalar::ignore_scalars;
+use super::{Diagnostic, yaml};
 
 pub struct Document {
     path: PathBuf,
@@ -46,7 +47,7 @@ impl Document {
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Diagnostic> {
         // Neither library's full message will do: both quote the offending text, secret or not.
         let parsed = if self.yaml {
-            serde_yaml::from_str(&self.text).map_err(|error| (error.location().map(|at| at.line()), error.to_string()))
+            yaml::parse(&self.text).map_err(|error| (error.location().map(|at| at.line()), error.to_string()))
         } else {
             toml::from_str(&self.text).map_err(|error| {
                 let line = error.span().map(|span| self.text.as_bytes()[..span.start].split(|&it| it == b'\n').count());
@@ -132,14 +133,6 @@ impl<'de> DeserializeSeed<'de> for KeyWalk<'_> {
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
         deserializer.deserialize_any(self)
     }
-}
-
-macro_rules! ignore_scalars {
-    ($($method:ident($($value:ty)?)),*) => {$(
-        fn $method<E>(self $(, _: $value)?) -> Result<(), E> {
-            Ok(())
-        }
-    )*};
 }
 
 impl<'de> Visitor<'de> for KeyWalk<'_> {

@@ -13,6 +13,8 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 pub struct Inputs {
     files: BTreeMap<PathBuf, Option<Stamp>>,
     globs: BTreeMap<(PathBuf, String), Vec<PathBuf>>,
+    /// A read failed for want of descriptors or memory, which says nothing about the file.
+    pub is_starved: bool,
 }
 
 impl Inputs {
@@ -24,7 +26,10 @@ impl Inputs {
             return Err(io::Error::other("it is not a regular file"));
         }
         let mut bytes = Vec::new();
-        File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+        let is_scarcity =
+            |error: &io::Error| matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM));
+        let file = File::open(path).inspect_err(|error| self.is_starved |= is_scarcity(error))?;
+        file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
         if bytes.len() as u64 > MAX_FILE_BYTES {
             return Err(io::Error::other("it is larger than 16 MiB"));
         }
@@ -45,7 +50,7 @@ impl Inputs {
     #[must_use]
     pub fn refreshed(&self) -> Self {
         let globs = self.globs.keys().map(|key| (key.clone(), expand(&key.0, &key.1).unwrap_or_default()));
-        let mut now = Self { files: BTreeMap::new(), globs: globs.collect() };
+        let mut now = Self { globs: globs.collect(), ..Self::default() };
         // A file that has just begun to match is stamped too, to tell when it is fully written.
         let paths = self.files.keys().chain(now.globs.values().flatten());
         now.files = paths.map(|path| (path.clone(), Stamp::of(path))).collect();

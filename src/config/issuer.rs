@@ -128,7 +128,12 @@ impl Membership {
             claims[name] == *wanted || claims[name].as_array().is_some_and(|values| values.contains(wanted))
         };
         let narrows = !self.subjects.globs().iter().any(|glob| glob.as_str() == "*");
-        (self.subjects.matches(subject) && self.claims.iter().all(holds))
-            .then_some((self.subjects.lists(subject), self.claims.len() + usize::from(narrows)))
+        let matching = self.subjects.globs().iter().filter(|glob| glob.matches(subject));
+        let spelled = matching.filter_map(|glob| glob.as_str().find(['*', '?', '['])).max();
+        (self.subjects.matches(subject) && self.claims.iter().all(holds)).then_some((
+            self.subjects.lists(subject),
+            self.claims.len() + usize::from(narrows),
+            spelled,
+        ))
     }
 }

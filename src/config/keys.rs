@@ -29,7 +29,9 @@ impl PublicKey {
                 let listed = json["keys"].as_array().map_or(std::slice::from_ref(&json), Vec::as_slice);
                 listed.iter().filter_map(|it| Self::of(Jwk::deserialize(it).ok()?)).take(MAX_KEYS + 1).collect()
             }
-            Err(_) => Self::from_pem(text.as_bytes()).into_iter().collect(),
+            Err(_) => {
+                text.split("-----BEGIN").filter_map(|it| Self::from_pem(format!("-----BEGIN{it}").as_bytes())).collect()
+            }
         };
         match keys.len() {
             0 => Err("it holds no public signing key (RSA of 2,048 bits or more, P-256, P-384 or Ed25519)".into()),
@@ -84,6 +86,8 @@ impl SigningKey {
             public.common.public_key_use = Some(PublicKeyUse::Signature);
             Some(Self { key, algorithm, public })
         });
-        usable.ok_or_else(|| "it is not a P-256, P-384, Ed25519 or RSA private key in PKCS#8 PEM".into())
+        usable.ok_or_else(|| {
+            "it is not a P-256, P-384, Ed25519 or RSA (2,048 bits or more) private key in PKCS#8 PEM".into()
+        })
     }
 }

@@ -41,7 +41,7 @@ pub fn load_state(path: &Path) -> Result<StateSettings, Diagnostics> {
     }
     let document = Arc::new(read_document(path, &mut Inputs::default())?);
     let OnlyState { state } = document.parse()?;
-    Ok(StateSettings::of(&state.unwrap_or_default(), &Place::new(&document, "state")))
+    Ok(StateSettings::of(&state.unwrap_or_default(), &Place::new(&document, "state"), &mut Inputs::default())?)
 }
 
 fn read_document(path: &Path, inputs: &mut Inputs) -> Result<Document, Diagnostic> {

@@ -25,8 +25,10 @@ mod skills;
 mod source;
 mod state;
 mod tls;
+mod yaml;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustls::sign::CertifiedKey;
@@ -47,20 +49,21 @@ pub use schema::{CardAccess, CatalogSection, EgressSection, LogFormat, LogSectio
 pub use secret::Secret;
 pub use server::{Listeners, PublicUrl};
 pub use source::{Kind, Source, is_valid_name};
-pub use state::StateSettings;
+pub use state::{RedisSettings, StateSettings};
 pub use tls::TlsFiles;
 
 /// A whole config whose names all resolve.
 pub struct Config {
     pub listeners: Listeners,
     pub state: StateSettings,
+    pub upgrade_socket: PathBuf,
     pub public_url: PublicUrl,
     /// `None` while gRPC is off.
     pub grpc_public_address: Option<String>,
     pub server: ServerSection,
     /// With the certificate as it was when the config was read.
     pub tls: Option<(TlsFiles, Arc<CertifiedKey>)>,
-    pub signing_key: Option<SigningKey>,
+    pub signing_key: Option<Arc<SigningKey>>,
     pub log: LogSection,
     pub catalog: CatalogSection,
     pub egress: EgressSection,
@@ -71,4 +74,6 @@ pub struct Config {
     /// Applies per client address to requests without a valid token.
     pub unauthenticated: Policy,
     pub warnings: Diagnostics,
+    /// Why the certificate or signing key of the config before is still in use.
+    pub rejected_keys: Diagnostics,
 }

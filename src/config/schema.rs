@@ -44,6 +44,8 @@ pub struct ServerSection {
     pub(super) grpc_public_address: Option<Parsed<GrpcAddress>>,
     pub(super) tls: Option<TlsEntry>,
     pub(super) threads: Option<Within<1, 1024>>,
+    /// Where a new process asks the old one for its listeners.
+    pub(super) upgrade_socket: Parsed<String>,
     pub(super) public_base_url: Option<Parsed<PublicUrl>>,
     pub(super) public_host: Option<Parsed<String>>,
     pub(super) public_port: Option<Within<1, 65_535>>,
@@ -60,6 +62,8 @@ pub struct ServerSection {
     pub body_timeout_secs: Seconds,
     pub write_timeout_secs: Seconds,
     pub drain_secs: SecondsOrZero,
+    /// How long the old process keeps its open calls after an upgrade.
+    pub upgrade_drain_secs: SecondsOrZero,
 }
 
 impl ServerSection {
@@ -77,6 +81,7 @@ impl Default for ServerSection {
             grpc_public_address: None,
             tls: None,
             threads: None,
+            upgrade_socket: Parsed("legation.sock".into()),
             public_base_url: None,
             public_host: None,
             public_port: None,
@@ -90,6 +95,7 @@ impl Default for ServerSection {
             body_timeout_secs: Within(60),
             write_timeout_secs: Within(30),
             drain_secs: Within(30),
+            upgrade_drain_secs: Within(3600),
         }
     }
 }
@@ -143,14 +149,16 @@ impl Default for CatalogSection {
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table of state settings")]
 pub struct StateSection {
-    pub path: Parsed<String>,
+    pub path: Option<Parsed<String>>,
+    pub redis_url: Option<Secret>,
+    pub tls: Option<TlsEntry>,
     pub task_retention_days: Within<1, 36_500>,
     pub max_bytes: Within<{ 1 << 17 }, { 1 << 40 }>,
 }
 
 impl Default for StateSection {
     fn default() -> Self {
-        Self { path: Parsed("legation.db".into()), task_retention_days: Within(30), max_bytes: Within(4 << 30) }
+        Self { path: None, redis_url: None, tls: None, task_retention_days: Within(30), max_bytes: Within(4 << 30) }
     }
 }
 

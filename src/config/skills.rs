@@ -39,7 +39,7 @@ fn read_skill(file: &Path, inputs: &mut Inputs) -> Result<Skill, Diagnostic> {
     let yaml = front_matter(&text).ok_or_else(|| {
         skipped(Some(1), "it has no front matter").fix("put `name` and `description` first, between two `---` lines")
     })?;
-    let front: FrontMatter = serde_yaml::from_str(&yaml).map_err(|error| {
+    let front: FrontMatter = super::yaml::parse(&yaml).map_err(|error| {
         skipped(error.location().map(|at| at.line()), &error.to_string())
             .fix("give `name` and `description`, and quote any value that holds \": \"")
     })?;

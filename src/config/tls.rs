@@ -7,10 +7,14 @@ use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
+use secrecy::SecretString;
 use serde::Deserialize;
 
 use super::scalar::Parsed;
 use super::{Diagnostic, Inputs, Place};
+
+/// A certificate that has just been issued may be dated a little ahead of this machine.
+const CLOCK_SKEW_SECS: i64 = 300;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table of PEM files")]
@@ -27,6 +31,9 @@ pub struct TlsFiles {
     authorities: Option<PathBuf>,
     pub(super) place: Place,
 }
+
+/// A chain and its key, as they were written.
+type PemIdentity = (String, SecretString);
 
 /// A chain, and the key that is known to match it.
 pub struct Certificate {
@@ -66,7 +73,10 @@ impl TlsFiles {
         let (chain, key_place) = (chain?, self.place.at("key_file"));
         let key = PrivateKeyDer::from_pem_slice(key?.as_bytes())
             .map_err(|_| key_place.says("it holds no private key in PEM, or one with a passphrase"))?;
-        let is_in_date = x509_parser::parse_x509_certificate(&chain[0]).is_ok_and(|(_, it)| it.validity().is_valid());
+        let dates = x509_parser::parse_x509_certificate(&chain[0])
+            .map(|(_, it)| (it.validity().not_before.timestamp(), it.validity().not_after.timestamp()));
+        let is_in_date =
+            dates.is_ok_and(|(from, until)| (from - CLOCK_SKEW_SECS..=until).contains(&chrono::Utc::now().timestamp()));
         #[expect(deprecated, reason = "Pingora uses ring, and the alternative needs cmake")]
         let provider = rustls::crypto::ring::default_provider();
         match CertifiedKey::from_der(chain, key.clone_key(), &provider) {
@@ -84,6 +94,15 @@ impl TlsFiles {
         let authorities = self.read_chain("ca_file", path, inputs)?;
         let checked = authorities.iter().try_for_each(|it| RootCertStore::empty().add(it.clone()));
         checked.map(|()| authorities).map_err(|error| self.place.at("ca_file").says(error))
+    }
+
+    /// The authorities and the identity, checked, for a library that reads PEM itself.
+    pub(super) fn pem(&self, inputs: &mut Inputs) -> Result<(Option<String>, Option<PemIdentity>), Diagnostic> {
+        self.authorities(inputs)?;
+        self.certificate(inputs)?;
+        let authorities = self.authorities.as_ref().map(|path| self.read("ca_file", path, inputs)).transpose()?;
+        let Some((chain, key)) = &self.chain_and_key else { return Ok((authorities, None)) };
+        Ok((authorities, Some((self.read("cert_file", chain, inputs)?, self.read("key_file", key, inputs)?.into()))))
     }
 
     /// Pingora panics on a certificate that this parser refuses.

@@ -12,6 +12,7 @@ use crate::access::{Buffer, Identity, Limiter, Stranger};
 use crate::catalog::Agent;
 use crate::config::{Bounds, Config};
 use crate::runtime::Snapshot;
+use crate::store::Store;
 use crate::tasks::Ledger;
 use crate::telemetry::Record;
 
@@ -47,8 +48,9 @@ impl Target {
     }
 }
 
-pub fn admit(
+pub async fn admit(
     snapshot: &Snapshot,
+    store: &dyn Store,
     visitor: Visitor,
     name: &str,
     headers: &HeaderMap,
@@ -64,7 +66,8 @@ pub fn admit(
     if !identity.caller.is_granted(&agent.name) {
         return Err(Refusal::new(Reason::NotGranted, "this caller is not granted this agent"));
     }
-    Limiter::take_all(slice::from_ref(&identity.limiter))
+    Limiter::take_all(slice::from_ref(&identity.limiter), store)
+        .await
         .map_err(|wait| Refusal::new(Reason::RateLimited, "this caller is over its rate limit").retry_after(wait))?;
     let policies = [&identity.caller.policy, &agent.link.source.policy].into_iter().chain(&agent.exposure.policy);
     Ok(Target { bounds: Bounds::of(policies), needs_records: Ledger::is_kept_for(&agent), identity, agent })

@@ -2,12 +2,20 @@
 //!
 //! Given a task that is not waiting, the bridge resumes it with every permission granted.
 
-use std::time::Instant;
+use std::num::NonZero;
+use std::time::{Duration, Instant};
+
+use sha2::{Digest, Sha256};
 
 use super::trip::Trip;
 use super::{Content, Refusal, Reply};
 use crate::a2a::json::Json;
 use crate::a2a::{Fault, State};
+use crate::config::Rate;
+use crate::tasks::Denial;
+
+/// Across a fleet, for each question.
+const ONE_ANSWER: Rate = Rate { interval: Duration::from_secs(10), burst: NonZero::<u32>::MIN };
 
 impl Trip<'_> {
     pub(super) async fn answer_bridge(&self, task_id: &str) -> Result<Reply, Refusal> {
@@ -29,10 +37,12 @@ impl Trip<'_> {
         let asked =
             [status.and_then(|it| it.get("timestamp")), status.and_then(|it| it.object("message")?.get("parts"))];
         let asked: Vec<_> = asked.into_iter().flatten().flat_map(Json::to_vec).collect();
+        let answered = || Fault::inexpressible("the task's question has just been answered");
+        let digest = hex::encode(Sha256::new_with_prefix(task_id).chain_update(&asked).finalize());
+        let name = format!("answer:{}:{digest}", self.sender.link.source.name);
+        self.live.store.spend(&[(&name, ONE_ANSWER)]).await.map_err(Denial::from)?.map_err(|_| answered())?;
         let answers = &self.sender.link.answers;
-        let question = answers
-            .claim(task_id, &asked, asked_at)
-            .ok_or_else(|| Fault::inexpressible("the task's question has just been answered"))?;
+        let question = answers.claim(task_id, &asked, asked_at).ok_or_else(answered)?;
         let reply = self.attempt(&self.permit.plan).await?;
         // A stream's headers do not show that the bridge has acted.
         if matches!(reply.content, Content::Whole(_)) {

@@ -54,6 +54,9 @@ pub async fn authorize(
             _ if operation.acts() => "this caller lacks the scope `act`",
             _ => "this caller lacks the scope `read`",
         };
+        let message = identity
+            .missing_token_scope(operation)
+            .map_or(message.into(), |scope| format!("this token lacks the scope `{scope}`"));
         return Err(Refusal::new(Reason::ScopeMissing, message));
     }
     // Without a card there is nothing to forward, and so no reason to claim a context.
@@ -91,7 +94,8 @@ pub async fn authorize(
     } else {
         Vec::new()
     };
-    Limiter::take_all(if is_local && is_hosted { &[] } else { &agent.limiters })
+    Limiter::take_all(if is_local && is_hosted { &[] } else { &agent.limiters }, &**store)
+        .await
         .map_err(|wait| Refusal::new(Reason::RateLimited, "this agent is over its rate limit").retry_after(wait))?;
     let lease = Lease::new(snapshot, identity, agent, operation, placement);
     let tenure = Arc::new(Tenure { lease, _seats: seats });

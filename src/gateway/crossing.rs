@@ -5,6 +5,7 @@ use bytes::Bytes;
 use super::{Reason, Refusal};
 use crate::a2a::json::{Json, Object};
 use crate::a2a::{Asker, Binding, Dialect, Error, Fault, Operation, Reply, write_result};
+use crate::access::Buffer;
 use crate::tasks::Ledger;
 use crate::upstream::Failure;
 
@@ -65,7 +66,7 @@ impl Crossing {
         }
         let written =
             write_result(asker.dialect, asker.operation.unwrap_or(self.operation), &asker.id, result, is_final);
-        written.map(|bytes| Piece::Result(bytes.into())).map_err(malformed)
+        written.map(|bytes| Piece::Result(Buffer::adopt(bytes))).map_err(malformed)
     }
 }
 

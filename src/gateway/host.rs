@@ -12,7 +12,7 @@ use crate::a2a::json::{Json, Object};
 use crate::a2a::{Asker, Binding, Code, Dialect, Fault, Operation, State};
 use crate::runtime::Live;
 use crate::store::Webhook;
-use crate::tasks::{self, Denial, Ledger, Outcome, Running};
+use crate::tasks::{self, Denial, Ledger, Outcome};
 use crate::telemetry::RequestId;
 use crate::upstream::{Failure, Frame, Frames};
 
@@ -28,30 +28,31 @@ pub(super) async fn serve(
     let crossing = Crossing { from: Dialect::Rest, operation, drops_history: false };
     let result = match (operation, ledger.known().filter(|task| task.is_hosted)) {
         (Operation::Send | Operation::SendStreaming, None) if permit.call.subjects.task_id.is_none() => {
-            let (running, task) = start(live, permit, ledger, id).await?;
+            let task = start(live, permit, ledger, id).await?;
             match operation {
-                Operation::SendStreaming => return Ok(follow(running, task, crossing, permit)),
+                Operation::SendStreaming => return Ok(follow(live, task, crossing, permit)),
                 _ if permit.call.subjects.returns_at_once => wrapped(task),
-                _ => wrapped(running.ended().await),
+                _ => wrapped(live.hosted.ended(&ledger.source, &id_of(&task)).await),
             }
         }
         (_, None) => return Err(Denial::NoSuchTask.into()),
         (Operation::Send | Operation::SendStreaming, Some(_)) => {
             return Err(Fault::inexpressible("this agent's tasks cannot be continued; send without `taskId`").into());
         }
-        (Operation::GetTask, Some(record)) => live.hosted.load(&ledger.source, record).await.map_err(Denial::from)?,
+        (Operation::GetTask, Some(record)) => {
+            live.hosted.load(&ledger.source, &record.id).await.map_err(Denial::from)?
+        }
         (Operation::CancelTask | Operation::Subscribe, Some(record)) => {
-            let running = live.hosted.running(&record.id).map(|running| (running.now(), running));
+            let task = live.hosted.load(&ledger.source, &record.id).await.map_err(Denial::from)?;
             let code =
                 if operation == Operation::Subscribe { Code::UNSUPPORTED_OPERATION } else { Code::TASK_NOT_CANCELABLE };
             let ended = || Fault::new(code, "the task has ended");
-            let (task, running) =
-                running.filter(|(task, _)| State::of(task) == Some(State::WORKING)).ok_or_else(ended)?;
+            let task = Some(task).filter(|task| State::of(task) == Some(State::WORKING)).ok_or_else(ended)?;
             if operation == Operation::Subscribe {
-                return Ok(follow(running, task, crossing, permit));
+                return Ok(follow(live, task, crossing, permit));
             }
-            running.cancelled.notify_one();
-            Some(running.ended().await).filter(|task| State::of(task) == Some(State::CANCELED)).ok_or_else(ended)?
+            let task = live.hosted.cancel(&ledger.source, record).await.map_err(Denial::from)?;
+            Some(task).filter(|task| State::of(task) == Some(State::CANCELED)).ok_or_else(ended)?
         }
         (_, Some(record)) => webhook_call(permit, ledger, &record.id).await?,
     };
@@ -64,7 +65,7 @@ async fn start(
     permit: &Arc<Permit>,
     ledger: &Ledger,
     id: RequestId,
-) -> Result<(Arc<Running>, Object<'static>), Refusal> {
+) -> Result<Object<'static>, Refusal> {
     let record = ledger.new_hosted_task(permit.call.subjects.context_ids.first())?;
     if let Some(mut registration) = permit.call.kept.as_ref().and_then(|kept| kept.webhook.clone()) {
         registration.config_id.get_or_insert_with(|| record.id.clone());
@@ -72,22 +73,22 @@ async fn start(
     }
     let running = live.hosted.begin(ledger.source.clone(), record);
     let (task, (started, on_record)) = (running.now(), oneshot::channel());
-    let (live, permit, own) = (live.clone(), permit.clone(), running.clone());
+    let (live, permit) = (live.clone(), permit.clone());
     tokio::spawn(async move {
-        let recorded = live.hosted.record_start(&own).await;
+        let recorded = live.hosted.record_start(&running).await;
         drop(started.send(recorded.clone()));
         let outcome = tokio::select! {
             biased;
-            () = own.cancelled.notified() => Outcome::Cancelled,
+            () = running.cancelled.notified() => Outcome::Cancelled,
             outcome = call(&live, &permit, id), if recorded.is_ok() => outcome,
             () = async {}, if recorded.is_err() => Outcome::Failed("The task could not be recorded, so the message was not sent.".into()),
         };
         // The agent is done with, whatever the store is doing.
         drop(permit);
-        live.hosted.finish(&own, outcome).await;
+        live.hosted.finish(&running, outcome).await;
     });
     on_record.await.unwrap_or(Ok(())).map_err(Denial::from)?;
-    Ok((running, task))
+    Ok(task)
 }
 
 async fn call(live: &Live, permit: &Permit, id: RequestId) -> Outcome {
@@ -112,8 +113,10 @@ async fn call(live: &Live, permit: &Permit, id: RequestId) -> Outcome {
     }
 }
 
-fn follow(running: Arc<Running>, task: Object<'static>, crossing: Crossing, permit: &Permit) -> Reply {
-    let rest = async move { stream::iter(tasks::closing_events(running.ended().await)) }.flatten_stream();
+fn follow(live: &Arc<Live>, task: Object<'static>, crossing: Crossing, permit: &Permit) -> Reply {
+    let (live, source, id) = (live.clone(), permit.lease().agent.link.source.name.clone(), id_of(&task));
+    let rest =
+        async move { stream::iter(tasks::closing_events(live.hosted.ended(&source, &id).await)) }.flatten_stream();
     let frames =
         stream::iter([wrapped(task)]).chain(rest).map(|event| Frame::Message(Json::Object(event).to_vec().into()));
     // The call has its own limit, and its end is the next event.
@@ -153,4 +156,8 @@ async fn webhook_call(permit: &Permit, ledger: &Ledger, task_id: &str) -> Result
 
 fn wrapped(task: Object<'static>) -> Object<'static> {
     Object::from([("task", Json::Object(task))])
+}
+
+fn id_of(task: &Object<'_>) -> String {
+    task.text("id").unwrap_or_default().into()
 }

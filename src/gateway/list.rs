@@ -104,7 +104,7 @@ async fn fetch_one(
     gave_up: &GaveUp,
 ) -> Option<(String, Object<'static>)> {
     if record.is_hosted {
-        return Some((record.id.clone(), trip.live.hosted.load(&ledger.source, record).await.ok()?));
+        return Some((record.id.clone(), trip.live.hosted.load(&ledger.source, &record.id).await.ok()?));
     }
     let gave_up = || gave_up.lock().unwrap_or_else(PoisonError::into_inner);
     if gave_up().contains(&record.replica) || trip.sender.link.source.is_hosted {

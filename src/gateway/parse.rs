@@ -7,6 +7,7 @@ use http::{HeaderMap, HeaderName};
 use super::rewrite::{Kept, rewrite};
 use super::{Refusal, Target};
 use crate::a2a::{Asker, Code, Dialect, Fault, Inbound, Operation, Outbound, Request, Subjects, Version};
+use crate::access::Buffer;
 use crate::config::Config;
 use crate::telemetry::Record;
 use crate::upstream::{CallerHeaders, Endpoint};
@@ -23,6 +24,8 @@ pub struct Call {
     pub(super) kept: Option<Box<Kept>>,
     /// `None` until the agent's card has arrived. A fault waits until the call is known to be allowed.
     pub(super) plan: Option<Result<Plan, Fault>>,
+    /// Counts the rewritten forms of the body against the budget.
+    _copies: Buffer,
 }
 
 /// A request as one endpoint will get it.
@@ -67,7 +70,21 @@ pub fn parse(
     } else {
         (plan(request, &subjects, target, asker)?.map(Ok), inbound, None)
     };
-    Ok(Call { operation, subjects, headers: CallerHeaders::pick(headers, &agent.link), inbound, kept, plan })
+    let sent = plan.as_ref().and_then(|plan| plan.as_ref().ok()?.outbound.body.as_ref());
+    // Rounded up, as the allocator may.
+    let copied =
+        sent.filter(|sent| sent.as_ptr() != inbound.body().as_ptr()).map_or(0, |sent| sent.len().next_power_of_two());
+    let mut copies = target.body_buffer(config);
+    copies.charge(copied + if let Inbound::Model(_, json) = &inbound { json.len() } else { 0 }, false)?;
+    Ok(Call {
+        _copies: copies,
+        operation,
+        subjects,
+        headers: CallerHeaders::pick(headers, &agent.link),
+        inbound,
+        kept,
+        plan,
+    })
 }
 
 fn plan(mut request: Request<'_>, subjects: &Subjects, target: &Target, asker: &Asker) -> Result<Option<Plan>, Fault> {

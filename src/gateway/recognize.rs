@@ -55,7 +55,7 @@ pub async fn recognize(
         Err(stranger) => Err(stranger),
     };
     if !identity.as_ref().is_ok_and(|identity| identity.token.is_some()) {
-        count_stranger(snapshot, record)?;
+        Box::pin(count_stranger(snapshot, store, record)).await?;
     }
     match identity {
         Ok(identity) => {
@@ -68,8 +68,8 @@ pub async fn recognize(
 }
 
 /// Counts a request without a valid token against its address.
-pub fn count_stranger(snapshot: &Snapshot, record: &Record) -> Result<(), Refusal> {
-    snapshot.setup.limiters.take_unauthenticated(record.client).map_err(|wait| {
+pub async fn count_stranger(snapshot: &Snapshot, store: &dyn Store, record: &Record) -> Result<(), Refusal> {
+    snapshot.setup.limiters.take_unauthenticated(record.client, store).await.map_err(|wait| {
         Refusal::new(Reason::RateLimited, "too many requests without a valid token from this address").retry_after(wait)
     })
 }

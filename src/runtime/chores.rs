@@ -17,11 +17,13 @@ use crate::{tasks, upstream};
 /// Well within the second that a revocation may take.
 const PAIRING_POLL_INTERVAL: Duration = Duration::from_millis(250);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
+const HOSTED_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Chores {
     runtime: Handle,
     live: Arc<Live>,
     key_fetchers: HashMap<Arc<str>, KeyFetcher>,
+    courier: Option<AbortHandle>,
 }
 
 struct KeyFetcher {
@@ -34,8 +36,14 @@ struct KeyFetcher {
 impl Chores {
     pub fn start(runtime: Handle, live: &Arc<Live>) -> Self {
         runtime.spawn(follow_pairings(live.clone()));
-        runtime.spawn(tend_tasks(live.clone()));
-        Self { runtime, live: live.clone(), key_fetchers: HashMap::new() }
+        runtime.spawn(tend_hosted_tasks(live.clone()));
+        Self { runtime, live: live.clone(), key_fetchers: HashMap::new(), courier: None }
+    }
+
+    /// Of two processes on one state file, only the one with the listeners delivers.
+    pub fn deliver_webhooks(&mut self, delivers: bool) {
+        let courier = delivers.then(|| self.runtime.spawn(deliver(self.live.clone())).abort_handle());
+        std::mem::replace(&mut self.courier, courier).iter().for_each(AbortHandle::abort);
     }
 
     /// A reload that changes nothing about an issuer sends it no request.
@@ -95,9 +103,17 @@ async fn follow_pairings(live: Arc<Live>) {
     }
 }
 
-async fn tend_tasks(live: Arc<Live>) {
+async fn tend_hosted_tasks(live: Arc<Live>) {
+    loop {
+        // The store logs its own trouble.
+        drop(live.hosted.reconcile().await);
+        sleep(HOSTED_POLL_INTERVAL).await;
+    }
+}
+
+async fn deliver(live: Arc<Live>) {
     let pairings = live.snapshot().setup.callers.pairings.clone();
-    while live.hosted.recover().await.is_err() || pairings.refresh(&*live.store).await.is_err() {
+    while pairings.refresh(&*live.store).await.is_err() {
         sleep(Duration::from_secs(1)).await;
     }
     tasks::deliver_forever(live.store.clone(), |webhook| {

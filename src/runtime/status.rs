@@ -18,7 +18,7 @@ pub fn status(live: &Live) -> Value {
         "open_connections": live.metrics.open_connections.get(),
         "hosted_tasks": live.hosted.count(),
         "open_streams": live.metrics.open_streams.get(),
-        "state": { "path": config.state.path.to_string_lossy(), "last_error": live.store.trouble() },
+        "state": { "location": config.state.location(), "last_error": live.store.trouble() },
         "last_reload": {
             "result": if load.errors.is_empty() { "ok" } else { "rejected" },
             "at": load.at.to_rfc3339_opts(SecondsFormat::Millis, true),

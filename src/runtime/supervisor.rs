@@ -1,6 +1,7 @@
 //! The one thread that replaces the snapshot: after a reload, a discovery or an expiry.
 
 use std::collections::HashSet;
+use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -55,6 +56,9 @@ pub struct Supervisor {
     discovered: Doorbell,
     watcher: Watcher,
     touched: Doorbell,
+    /// Given up for a reload, so that a flood of connections cannot hold off a revocation.
+    spare_descriptor: Option<File>,
+    owes_reload: bool,
     ready_by: Instant,
     next_expiry: Option<DateTime<Utc>>,
     /// What the log has already said about the present snapshot.
@@ -94,6 +98,8 @@ impl Supervisor {
             discovered,
             watcher: Watcher::new(ring(&touched)),
             touched,
+            spare_descriptor: File::open("/dev/null").ok(),
+            owes_reload: false,
             ready_by: Instant::now() + MAX_TIME_TO_READY,
             next_expiry: None,
             reported: HashSet::new(),
@@ -114,7 +120,7 @@ impl Supervisor {
         if self.touched.answer() {
             self.watcher.look_soon();
         }
-        if self.watcher.has_settled_change() {
+        if self.watcher.has_settled_change() || self.owes_reload {
             self.reload();
         }
         if self.discovered.answer() {
@@ -133,12 +139,23 @@ impl Supervisor {
     pub fn reload(&mut self) {
         let before = self.live.snapshot().setup.clone();
         let mut inputs = Inputs::default();
+        self.spare_descriptor = None;
         let (config, errors) = match config::load(&self.path, Some(&before.config), &mut inputs) {
-            Ok(config) => (Arc::new(config), Vec::new()),
+            Ok(config) => {
+                let errors = config.rejected_keys.lines();
+                (Arc::new(config), errors)
+            }
             // The last good config reads its secrets again, so that a revocation never waits on a typo.
             Err(errors) => (before.config.clone(), errors.lines()),
         };
         let setup = Arc::new(Setup::build(config, &self.connector, Some(&before), &mut inputs));
+        self.spare_descriptor = File::open("/dev/null").ok();
+        if !std::mem::replace(&mut self.owes_reload, inputs.is_starved) && inputs.is_starved {
+            tracing::error!("the reload waits: there are no file descriptors left to read the config with");
+        }
+        if self.owes_reload {
+            return;
+        }
         let last_load = Arc::new(Load { at: Utc::now(), errors });
         self.apply(setup, last_load.clone(), inputs);
         self.live.metrics.count_reload(last_load.errors.is_empty());
@@ -148,6 +165,10 @@ impl Supervisor {
         if last_load.errors.is_empty() {
             tracing::info!("config reloaded");
         }
+    }
+
+    pub fn deliver_webhooks(&mut self, delivers: bool) {
+        self.chores.deliver_webhooks(delivers);
     }
 
     /// `/readyz` fails from now on, and connections are not kept alive.

@@ -88,8 +88,7 @@ pub async fn read(
             }
         }
     };
-    let (request, record) = exchange.request_and_record();
-    let target = gateway::admit(snapshot, visitor, &agent, &request.headers, record)?.with_records();
+    let target = exchange.admit(snapshot, visitor, &agent).await?.with_records();
     let body = exchange.read_body(target.body_buffer(config), config.server.body_timeout_secs.duration()).await?;
     let inbound = match operation.sends() {
         true => plain::read_send(&body, operation, target.can_return_at_once())?,

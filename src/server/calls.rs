@@ -73,9 +73,7 @@ async fn permit(
     entrance: Entrance,
     asker: &mut Asker,
 ) -> Result<Arc<Permit>, Refusal> {
-    let live = exchange.live;
-    let (request, record) = exchange.request_and_record();
-    let visitor = gateway::recognize(snapshot, &*live.store, &request.headers, record).await?;
+    let visitor = exchange.recognize(snapshot).await?;
     let (target, inbound) = match entrance {
         Entrance::Grpc(operation) => Box::pin(read_grpc(exchange, snapshot, visitor, operation)).await?,
         Entrance::Plain { operation, subject } => {
@@ -83,7 +81,7 @@ async fn permit(
         }
         Entrance::JsonRpc { ref agent } | Entrance::Rest { ref agent, .. } => {
             let config = &snapshot.setup.config;
-            let target = gateway::admit(snapshot, visitor, agent, &request.headers, record)?;
+            let target = exchange.admit(snapshot, visitor, agent).await?;
             let body =
                 exchange.read_body(target.body_buffer(config), config.server.body_timeout_secs.duration()).await?;
             (
@@ -123,8 +121,7 @@ async fn read_grpc(
     let (inbound, tenant) = Inbound::from_grpc(operation, message)?;
     let agent = Some(tenant.as_str()).filter(|it| !it.is_empty()).or(config.catalog.default_agent.as_deref());
     let agent = agent.ok_or_else(|| Refusal::new(Reason::NotFound, "name the agent in `tenant`, as its card does"))?;
-    let (request, record) = exchange.request_and_record();
-    let target = gateway::admit(snapshot, visitor, agent, &request.headers, record)?;
+    let target = exchange.admit(snapshot, visitor, agent).await?;
     target.body_buffer(config).allow(body.len())?;
     Ok((target, inbound))
 }

@@ -22,8 +22,8 @@ use super::head::Head;
 use crate::a2a::{Binding, Error, rest, sse};
 use crate::access::Buffer;
 use crate::config::Config;
-use crate::gateway::{Reason, Refusal};
-use crate::runtime::Live;
+use crate::gateway::{self, Reason, Refusal, Target, Visitor};
+use crate::runtime::{Live, Snapshot};
 use crate::telemetry::Record;
 
 pub const JSON: &str = "application/json";
@@ -101,6 +101,15 @@ impl<'a> Exchange<'a> {
 
     pub fn request_and_record(&mut self) -> (&RequestHeader, &mut Record) {
         (self.session.req_header(), &mut self.record)
+    }
+
+    pub async fn recognize(&mut self, snapshot: &Snapshot) -> Result<Visitor, Refusal> {
+        gateway::recognize(snapshot, &*self.live.store, &self.session.req_header().headers, &mut self.record).await
+    }
+
+    pub async fn admit(&mut self, snapshot: &Snapshot, visitor: Visitor, agent: &str) -> Result<Target, Refusal> {
+        let headers = &self.session.req_header().headers;
+        gateway::admit(snapshot, &*self.live.store, visitor, agent, headers, &mut self.record).await
     }
 
     pub fn accepts_events(&self) -> bool {

@@ -25,7 +25,7 @@ async fn accept(exchange: &mut Exchange<'_>, snapshot: &Snapshot, key: &str) -> 
     let (store, server) = (&exchange.live.store, &snapshot.setup.config.server);
     let webhook = store.webhook(key.to_owned()).await.map_err(Denial::from)?;
     let Some(webhook) = webhook.filter(|webhook| snapshot.may_deliver(webhook)) else {
-        gateway::count_stranger(snapshot, &exchange.record)?;
+        gateway::count_stranger(snapshot, &**store, &exchange.record).await?;
         return Err(Refusal::new(Reason::NotFound, "there is no such webhook"));
     };
     (exchange.record.agent, exchange.record.caller) = (Some(webhook.agent.clone()), Some(webhook.caller.clone()));

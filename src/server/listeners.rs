@@ -1,8 +1,6 @@
-//! Binds the sockets and runs Pingora on them.
+//! Runs Pingora on the sockets.
 
-use std::net::{SocketAddr, TcpListener};
 use std::num::NonZero;
-use std::os::fd::IntoRawFd;
 use std::sync::Arc;
 use std::{io, thread};
 
@@ -14,44 +12,15 @@ use pingora_core::services::{Service, listening};
 use tokio::sync::Notify;
 
 use super::app::{Gate, Site};
-use crate::config::Listeners;
+use super::sockets::{Socket, Sockets};
 use crate::runtime::Live;
-
-/// Bound here because Pingora, finding a port in use, retries and then lives on serving nothing.
-pub struct Sockets {
-    public: Socket,
-    admin: Option<Socket>,
-    grpc: Option<Socket>,
-    threads: usize,
-}
-
-struct Socket {
-    address: String,
-    listener: TcpListener,
-}
-
-impl Sockets {
-    pub fn bind(listeners: &Listeners) -> Result<Self, String> {
-        let bind = |address: SocketAddr| {
-            let listener = TcpListener::bind(address).and_then(|it| it.set_nonblocking(true).map(|()| it));
-            let listener = listener.map_err(|error| format!("cannot listen on {address}: {error}"))?;
-            Ok::<_, String>(Socket { address: address.to_string(), listener })
-        };
-        Ok(Self {
-            public: bind(listeners.public)?,
-            admin: listeners.admin.map(bind).transpose()?,
-            grpc: listeners.grpc.map(bind).transpose()?,
-            threads: listeners.threads.unwrap_or_else(|| thread::available_parallelism().map_or(1, NonZero::get)),
-        })
-    }
-}
 
 pub struct Server {
     stop: Arc<Notify>,
 }
 
 impl Server {
-    pub fn start(sockets: Sockets, live: &Arc<Live>) -> io::Result<Self> {
+    pub fn start(sockets: &Sockets, live: &Arc<Live>) -> io::Result<Self> {
         let conf = ServerConf {
             // A connection stays on one thread, which measures cheaper than work stealing.
             work_stealing: false,
@@ -63,12 +32,10 @@ impl Server {
         };
         let mut server = pingora_core::server::Server::new_with_opt_and_conf(None, conf);
         server.bootstrap();
-        server.add_service(Bound::new(sockets.public, Site::Public, sockets.threads, live));
-        if let Some(socket) = sockets.grpc {
-            server.add_service(Bound::new(socket, Site::Grpc, sockets.threads, live));
-        }
-        if let Some(socket) = sockets.admin {
-            server.add_service(Bound::new(socket, Site::Admin, 1, live));
+        let threads = live.snapshot().setup.config.listeners.threads;
+        let threads = threads.unwrap_or_else(|| thread::available_parallelism().map_or(1, NonZero::get));
+        for socket in &sockets.0 {
+            server.add_service(Bound::new(*socket, if socket.site == Site::Admin { 1 } else { threads }, live));
         }
         let stop = Arc::new(Notify::new());
         let signal = Stop(stop.clone());
@@ -96,28 +63,27 @@ impl ShutdownSignalWatch for Stop {
 
 /// A listening service that is handed its socket the way an upgraded process would be.
 struct Bound {
-    socket: Option<Socket>,
+    socket: Socket,
     service: listening::Service<Gate>,
 }
 
 impl Bound {
-    fn new(socket: Socket, site: Site, threads: usize, live: &Arc<Live>) -> Self {
+    fn new(socket: Socket, threads: usize, live: &Arc<Live>) -> Self {
+        let site = socket.site;
         let mut service = listening::Service::new(format!("{site:?}").to_lowercase(), Gate::new(site, live.clone()));
         // The default read buffer would cost every idle stream 64 KiB.
         service.add_listener(
-            ListenerConfig::tcp(&socket.address).l4_buffer(L4BufferSettings { read: Some(0), write: None }),
+            ListenerConfig::tcp(&socket.address.to_string()).l4_buffer(L4BufferSettings { read: Some(0), write: None }),
         );
         service.threads = Some(threads);
-        Self { socket: Some(socket), service }
+        Self { socket, service }
     }
 }
 
 #[async_trait]
 impl Service for Bound {
     async fn start_service(&mut self, fds: Option<ListenFds>, shutdown: ShutdownWatch, listeners_per_fd: usize) {
-        if let (Some(fds), Some(socket)) = (&fds, self.socket.take()) {
-            fds.lock().add(socket.address, socket.listener.into_raw_fd());
-        }
+        fds.iter().for_each(|fds| fds.lock().add(self.socket.address.to_string(), self.socket.descriptor));
         self.service.start_service(fds, shutdown, listeners_per_fd).await;
     }
 

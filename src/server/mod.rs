@@ -17,7 +17,11 @@ mod probes;
 mod public;
 mod reply;
 mod route;
+mod sockets;
 mod stream;
 mod tls;
 
-pub use listeners::{Server, Sockets};
+pub use listeners::Server;
+#[cfg(any(test, fuzzing))]
+pub use route::Route;
+pub use sockets::Sockets;

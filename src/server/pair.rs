@@ -58,7 +58,7 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: &Snapshot, form: Form
 }
 
 async fn pair(exchange: &mut Exchange<'_>, snapshot: &Snapshot, form: Form) -> Result<String, Refusal> {
-    gateway::count_stranger(snapshot, &exchange.record)?;
+    gateway::count_stranger(snapshot, &*exchange.live.store, &exchange.record).await?;
     let (callers, server) = (&snapshot.setup.callers, &snapshot.setup.config.server);
     let Application { code, device_name } = match form {
         Form::Header => {

@@ -18,7 +18,8 @@ use crate::runtime::Snapshot;
 pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>) {
     let uri = exchange.request().uri.clone();
     let method = &exchange.request().method;
-    let route = Route::of(uri.path(), &snapshot.setup.config);
+    let config = &snapshot.setup.config;
+    let route = Route::under(config.public_url.prefix(), uri.path(), config.catalog.default_agent.as_deref());
     let entrance = match route {
         Some(Route::Call(agent)) if method == Method::POST => Ok(Entrance::JsonRpc { agent: agent.into() }),
         Some(Route::Hook(key)) if method == Method::POST => {
@@ -66,9 +67,7 @@ async fn answer_other(
     if let Some(head) = browser::preflight(exchange.request()) {
         return drop(exchange.respond_with_head(head).await);
     }
-    let live = exchange.live;
-    let (request, record) = exchange.request_and_record();
-    let visitor = match gateway::recognize(snapshot, &*live.store, &request.headers, record).await {
+    let visitor = match exchange.recognize(snapshot).await {
         Ok(visitor) => visitor,
         Err(refusal) => return exchange.refuse(refusal, &[]).await,
     };

@@ -3,7 +3,6 @@
 use super::{api, pair};
 use crate::a2a::rest;
 use crate::catalog::KEY_SET_PATH;
-use crate::config::Config;
 use crate::tasks::RELAY_PATH;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,9 +25,8 @@ pub enum Route<'a> {
 
 impl<'a> Route<'a> {
     /// The public prefix may or may not have been stripped by an ingress.
-    pub fn of(path: &'a str, config: &'a Config) -> Option<Self> {
-        let default_agent = config.catalog.default_agent.as_deref();
-        let stripped = path.strip_prefix(config.public_url.prefix());
+    pub fn under(prefix: &str, path: &'a str, default_agent: Option<&'a str>) -> Option<Self> {
+        let stripped = path.strip_prefix(prefix);
         stripped.and_then(|path| Self::parse(path, default_agent)).or_else(|| Self::parse(path, default_agent))
     }
 

@@ -1,17 +1,22 @@
 //! What the proxy remembers across restarts, behind one interface.
 //!
-//! Each method is one round trip and atomic by itself, so that a shared store can implement it too.
+//! Each method is one round trip and atomic by itself: several processes may share a store.
 
+#[cfg(test)]
+mod contract;
 mod pairing;
+mod redis;
 mod sqlite;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 pub use pairing::{Pairing, PairingStep};
+use serde::{Deserialize, Serialize};
 
 use crate::a2a::{Sighting, State, Version};
-use crate::config::StateSettings;
+use crate::config::{Rate, StateSettings};
 
 pub const MAX_ID_BYTES: usize = 1024;
 const MAX_WEBHOOKS_PER_TASK: usize = 16;
@@ -19,14 +24,19 @@ const MAX_QUEUED_PER_WEBHOOK: usize = 1000;
 const MAX_QUEUED_BYTES_PER_WEBHOOK: usize = 32 << 20;
 /// For one whose task is never heard of: the agent probably refused it.
 const UNCONFIRMED_WEBHOOK_SECS: i64 = 86_400;
+/// No new work starts while records wait, so these come only from calls already under way.
+const MAX_UNWRITTEN: usize = 100_000;
 
 pub fn open(settings: &StateSettings) -> Result<Arc<dyn Store>, String> {
-    Ok(Arc::new(sqlite::Sqlite::start(settings)?))
+    Ok(match &settings.redis {
+        Some(redis) => Arc::new(redis::Redis::start(redis, settings)?),
+        None => Arc::new(sqlite::Sqlite::start(settings)?),
+    })
 }
 
-/// Reads all that is stored, and refuses it if it is damaged or of another version.
+/// Reads all of a state file, and refuses it if it is damaged or of another version.
 pub fn verify(settings: &StateSettings) -> Result<(), String> {
-    sqlite::verify(&settings.path)
+    if settings.redis.is_some() { Ok(()) } else { sqlite::verify(&settings.path) }
 }
 
 #[async_trait]
@@ -47,14 +57,15 @@ pub trait Store: Send + Sync {
     /// The JSON of a hosted task.
     async fn body(&self, source: Arc<str>, id: String) -> Result<Option<String>, Unavailable>;
 
-    /// Hosted tasks that have not ended, with their sources.
-    async fn unfinished(&self) -> Result<Vec<(Arc<str>, Task)>, Unavailable>;
+    /// Hosted tasks that have not ended.
+    async fn unfinished(&self) -> Result<Vec<Unfinished>, Unavailable>;
 
     async fn webhook(&self, key: String) -> Result<Option<Webhook>, Unavailable>;
 
     async fn webhooks(&self, source: Arc<str>, task_id: String) -> Result<Vec<Webhook>, Unavailable>;
 
-    /// The first notification of each webhook whose time has come.
+    /// The first notification of each webhook whose time has come. A shared store keeps it from other
+    /// proxies for as long as it is reported as busy, every second or so.
     async fn due(&self, busy: Busy, limit: usize) -> Result<Vec<Delivery>, Unavailable>;
 
     /// Resolves when `due` may have more than it last had.
@@ -64,6 +75,16 @@ pub trait Store: Send + Sync {
 
     /// All of them, unless they are still those of this version.
     async fn pairings(&self, known: Option<i64>) -> Result<Option<(i64, Vec<Pairing>)>, Unavailable>;
+
+    /// Whether it counts rates for a fleet.
+    fn is_shared(&self) -> bool {
+        false
+    }
+
+    /// Spends one call of each named rate, or of none and says how long to wait.
+    async fn spend(&self, _rates: &[(&str, Rate)]) -> Result<Result<(), Duration>, Unavailable> {
+        Ok(Ok(()))
+    }
 
     /// A larger hosted task could crowd out every other record.
     fn max_body_bytes(&self) -> usize;
@@ -119,6 +140,10 @@ pub enum Record {
 }
 
 impl Record {
+    fn queues(&self) -> bool {
+        matches!(self, Self::Notification { .. } | Self::End { .. })
+    }
+
     /// Whether the store keeps trying after a failure. For the others, that is up to their maker.
     fn is_retried(&self) -> bool {
         !matches!(
@@ -132,7 +157,7 @@ impl Record {
 }
 
 /// It holds the caller's credentials, so it has no `Debug`.
-#[derive(Clone)]
+#[derive(Clone, Deserialize, Serialize)]
 pub struct Webhook {
     /// The secret part of the URL that the agent posts to.
     pub key: String,
@@ -149,6 +174,20 @@ pub struct Webhook {
     pub settings: String,
     /// The one that it was registered in, and so expects.
     pub version: Version,
+}
+
+pub struct Unfinished {
+    pub source: Arc<str>,
+    pub id: String,
+    pub host: Host,
+}
+
+/// The process that started a hosted task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Host {
+    This,
+    Other,
+    Gone,
 }
 
 pub struct Delivery {

@@ -29,10 +29,11 @@ pub async fn deliver_forever(store: Arc<dyn Store>, way_out: impl Fn(&Webhook) -
     let mut in_flight = HashMap::new();
     loop {
         // An outcome that cannot be recorded would be repeated without pause.
-        while store.trouble().is_none() && in_flight.len() < MAX_IN_FLIGHT {
+        // A courier with its hands full still asks, which keeps its deliveries from other proxies.
+        while store.trouble().is_none() {
             let limit = SHARE.min(MAX_IN_FLIGHT - in_flight.len());
             let due = store.due(busy(&in_flight), limit).await.unwrap_or_default();
-            let is_all = due.len() < limit;
+            let is_all = due.len() < limit.max(1);
             for delivery in due {
                 in_flight.insert(delivery.id, delivery.webhook.caller.clone());
                 attempts.push(attempt(&*store, way_out(&delivery.webhook), delivery));

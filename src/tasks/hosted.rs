@@ -1,6 +1,9 @@
 //! Tasks that the proxy owns, for agents that only answer a blocking send.
+//!
+//! One process makes a task's call. Any other on the same store follows or cancels it through its record.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -10,9 +13,11 @@ use tokio::sync::{Notify, watch};
 use super::outcome::{Outcome, render};
 use crate::a2a::json::{Json, Object, Strictness};
 use crate::a2a::{State, notification};
-use crate::store::{Record, Store, Task, Unavailable, Webhook};
+use crate::store::{Host, Record, Store, Task, Unavailable, Webhook};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+/// For a task that another process runs.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Hosted {
     store: Arc<dyn Store>,
@@ -25,6 +30,7 @@ pub struct Running {
     record: Task,
     /// The task as it is now.
     current: watch::Sender<Object<'static>>,
+    is_recorded: AtomicBool,
     pub cancelled: Notify,
 }
 
@@ -33,8 +39,8 @@ impl Running {
         self.current.borrow().clone()
     }
 
-    pub async fn ended(&self) -> Object<'static> {
-        drop(self.current.subscribe().wait_for(|task| State::of(task).is_some_and(State::is_terminal)).await);
+    async fn ended(&self) -> Object<'static> {
+        drop(self.current.subscribe().wait_for(has_ended).await);
         self.now()
     }
 }
@@ -48,14 +54,15 @@ impl Hosted {
         self.table().len()
     }
 
-    pub fn running(&self, id: &str) -> Option<Arc<Running>> {
+    fn running(&self, id: &str) -> Option<Arc<Running>> {
         self.table().get(id).cloned()
     }
 
     /// [`Self::finish`] must follow.
     pub fn begin(&self, source: Arc<str>, record: Task) -> Arc<Running> {
         let current = watch::Sender::new(render(&record, Outcome::Working));
-        let running = Arc::new(Running { source, record, current, cancelled: Notify::new() });
+        let running =
+            Arc::new(Running { source, record, current, is_recorded: false.into(), cancelled: Notify::new() });
         self.table().insert(running.record.id.clone(), running.clone());
         running
     }
@@ -63,46 +70,82 @@ impl Hosted {
     /// Before the call is made, so that a crash cannot hide it.
     pub async fn record_start(&self, running: &Running) -> Result<(), Unavailable> {
         let body = Some(Json::Object(running.now()).to_text());
-        self.store
-            .put(Record::Task { source: running.source.clone(), task: running.record.clone(), body })
-            .await
-            .map(drop)
+        self.store.put(Record::Task { source: running.source.clone(), task: running.record.clone(), body }).await?;
+        running.is_recorded.store(true, Relaxed);
+        Ok(())
     }
 
     pub async fn finish(&self, running: &Running, outcome: Outcome) {
         let (record, task) = self.conclude(running.record.clone(), outcome);
-        while self.record_end(&running.source, &record, &task).await.is_err() {
+        let ended = loop {
+            if let Ok(ended) = self.record_end(&running.source, &record, &task).await {
+                break ended;
+            }
             // Until it is on record, the result is only here.
             running.current.send_replace(task.clone());
             tokio::time::sleep(RETRY_INTERVAL).await;
-        }
-        running.current.send_replace(task);
+        };
+        running.current.send_replace(ended);
         self.table().remove(&running.record.id);
     }
 
-    /// The task of a hosted record.
-    pub async fn load(&self, source: &Arc<str>, record: &Task) -> Result<Object<'static>, Unavailable> {
-        if let Some(running) = self.running(&record.id) {
-            return Ok(running.now());
+    /// The task as it is now.
+    pub async fn load(&self, source: &Arc<str>, id: &str) -> Result<Object<'static>, Unavailable> {
+        match self.running(id) {
+            Some(running) => Ok(running.now()),
+            None => self.stored(source, id).await,
         }
-        let body = self.store.body(source.clone(), record.id.clone()).await?.unwrap_or_default();
-        let task = Json::parse(body.as_bytes(), Strictness::Structure)
-            .and_then(|it| it.into_object("task"))
-            .unwrap_or_default();
-        if State::of(&task).is_some_and(State::is_terminal) {
-            return Ok(task.into_owned());
-        }
-        // Unfinished, and not running here: the process that ran it is gone.
-        let (record, task) = self.conclude(record.clone(), Outcome::CutOff);
-        self.record_end(source, &record, &task).await.map(|()| task)
     }
 
-    /// Fails the tasks that the last process left running, so that their webhooks hear of it.
-    pub async fn recover(&self) -> Result<(), Unavailable> {
-        for (source, record) in self.store.unfinished().await? {
-            self.load(&source, &record).await?;
+    /// Waits out a store that is down.
+    pub async fn ended(&self, source: &Arc<str>, id: &str) -> Object<'static> {
+        loop {
+            if let Some(running) = self.running(id) {
+                return running.ended().await;
+            }
+            if let Some(task) = self.stored(source, id).await.ok().filter(has_ended) {
+                return task;
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    /// Returns the task as it has ended, which may be in another way.
+    pub async fn cancel(&self, source: &Arc<str>, record: &Task) -> Result<Object<'static>, Unavailable> {
+        let Some(running) = self.running(&record.id) else {
+            return self.end(source, record.clone(), Outcome::Cancelled).await;
+        };
+        running.cancelled.notify_one();
+        Ok(running.ended().await)
+    }
+
+    /// Fails the tasks of processes that are gone, and stops waiting for those that another has ended.
+    pub async fn reconcile(&self) -> Result<(), Unavailable> {
+        let own: Vec<_> = self.table().values().filter(|it| it.is_recorded.load(Relaxed)).cloned().collect();
+        let unfinished = self.store.unfinished().await?;
+        let ids: HashSet<_> = unfinished.iter().map(|it| &it.id).collect();
+        for running in own.iter().filter(|it| !ids.contains(&it.record.id)) {
+            if has_ended(&self.stored(&running.source, &running.record.id).await?) {
+                running.cancelled.notify_one();
+            }
+        }
+        for orphan in unfinished.iter().filter(|it| it.host != Host::Other && self.running(&it.id).is_none()) {
+            if let Some(record) = self.store.task(orphan.source.clone(), orphan.id.clone()).await? {
+                self.end(&orphan.source, record, Outcome::CutOff).await?;
+            }
         }
         Ok(())
+    }
+
+    async fn stored(&self, source: &Arc<str>, id: &str) -> Result<Object<'static>, Unavailable> {
+        let body = self.store.body(source.clone(), id.into()).await?.unwrap_or_default();
+        let task = Json::parse(body.as_bytes(), Strictness::Structure).and_then(|it| it.into_object("task"));
+        task.map(Object::into_owned).map_err(|_| Unavailable("a hosted task's record has lost its body".into()))
+    }
+
+    async fn end(&self, source: &Arc<str>, record: Task, outcome: Outcome) -> Result<Object<'static>, Unavailable> {
+        let (record, task) = self.conclude(record, outcome);
+        self.record_end(source, &record, &task).await
     }
 
     fn conclude(&self, mut record: Task, outcome: Outcome) -> (Task, Object<'static>) {
@@ -115,8 +158,14 @@ impl Hosted {
         (record, task)
     }
 
-    /// In one step, so that a crash cannot leave the task ended and its webhooks untold.
-    async fn record_end(&self, source: &Arc<str>, record: &Task, task: &Object<'static>) -> Result<(), Unavailable> {
+    /// In one step, so that a crash cannot leave the task ended and its webhooks untold. Returns
+    /// the end that is on record: the first one stands.
+    async fn record_end(
+        &self,
+        source: &Arc<str>,
+        record: &Task,
+        task: &Object<'static>,
+    ) -> Result<Object<'static>, Unavailable> {
         let webhooks = self.store.webhooks(source.clone(), record.id.clone()).await?;
         let notification = |webhook: Webhook| {
             let body = notification::write(Object::from([("task", Json::Object(task.clone()))]), webhook.version);
@@ -124,13 +173,17 @@ impl Hosted {
         };
         let (body, notifications) =
             (Json::Object(task.clone()).to_text(), webhooks.into_iter().filter_map(notification).collect());
-        self.store
-            .put(Record::End { source: source.clone(), task: record.clone(), body, notifications })
-            .await
-            .map(drop)
+        match self.store.put(Record::End { source: source.clone(), task: record.clone(), body, notifications }).await? {
+            Some(_) => Ok(task.clone()),
+            None => self.stored(source, &record.id).await,
+        }
     }
 
     fn table(&self) -> MutexGuard<'_, HashMap<String, Arc<Running>>> {
         self.running.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn has_ended(task: &Object<'static>) -> bool {
+    State::of(task).is_some_and(State::is_terminal)
 }

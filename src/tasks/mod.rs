@@ -8,7 +8,7 @@ mod outcome;
 mod webhooks;
 
 pub use courier::deliver_forever;
-pub use hosted::{Hosted, Running};
+pub use hosted::Hosted;
 pub use ledger::{Denial, Ledger, agents_holding};
 pub use listing::{page_token, query, stub};
 pub use outcome::{Outcome, closing_events};

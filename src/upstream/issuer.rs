@@ -24,5 +24,10 @@ pub async fn fetch_keys(issuer: &Issuer, dialer: &Dialer) -> Result<Vec<PublicKe
             named.ok_or_else(|| format!("{address} gives no `jwks_uri` that is as safe as itself"))?
         }
     };
-    PublicKey::read_all(&get(&address).await?).map_err(|why| format!("{address}: {why}"))
+    let set = get(&address).await?;
+    // That is how a provider withdraws its last key.
+    if serde_json::from_str::<Value>(&set).is_ok_and(|set| set["keys"].as_array().is_some_and(Vec::is_empty)) {
+        return Ok(Vec::new());
+    }
+    PublicKey::read_all(&set).map_err(|why| format!("{address}: {why}"))
 }

@@ -29,3 +29,5 @@ pub use link::{Link, explain};
 pub use network::Network;
 pub use plain::Plain;
 pub use replicas::Placement;
+#[cfg(any(test, fuzzing))]
+pub use response::Reader;

@@ -117,7 +117,8 @@ impl Client {
             let code = codes.into_iter().find(|code| reply["error"] == *code).unwrap_or("no bearer token");
             return Err(format!("it answered {status} with {code}"));
         };
-        let stated = reply["expires_in"].as_u64().or_else(|| reply["expires_in"].as_str()?.parse().ok());
+        let stated =
+            reply["expires_in"].as_f64().map(|it| it as u64).or_else(|| reply["expires_in"].as_str()?.parse().ok());
         let lifetime = Duration::from_secs(stated.unwrap_or(DEFAULT_LIFETIME_SECS).min(MAX_LIFETIME_SECS));
         Ok(Token {
             line: format!("Authorization: Bearer {token}\r\n").into(),

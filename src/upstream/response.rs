@@ -27,7 +27,7 @@ const NOT_HTTP: Failure = Failure::Garbled("not valid HTTP/1.1");
 
 /// The headers that the proxy has a use for.
 #[derive(Default)]
-pub(super) struct Head {
+pub struct Head {
     pub status: StatusCode,
     pub length: Option<usize>,
     pub is_event_stream: bool,
@@ -100,7 +100,7 @@ enum Expecting {
 }
 
 /// The state of one response. Its methods may be cancelled without losing anything.
-pub(super) struct Reader {
+pub struct Reader {
     unread: BytesMut,
     read_size: usize,
     expecting: Expecting,

@@ -44,6 +44,12 @@ def chained(proxied: Route, tmp_path_factory: pytest.TempPathFactory) -> Iterato
 
 
 @pytest.fixture(scope="session")
+def fleet(direct: Route, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Route]:
+    with routes.fleet(direct, tmp_path_factory.mktemp("fleet")) as route:
+        yield route
+
+
+@pytest.fixture(scope="session")
 def drivers() -> Iterator[dict[Command, httpx.Client]]:
     with ExitStack() as stack:
         started = {}

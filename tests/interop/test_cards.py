@@ -9,7 +9,7 @@ from harness.client import Card, Client
 from harness.matrix import AgentSpec, ClientSpec
 from harness.routes import Route
 
-served = pytest.mark.routes("proxied", "chained")
+served = pytest.mark.routes("proxied", "chained", "fleet")
 
 
 @pytest.fixture

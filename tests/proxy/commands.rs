@@ -35,10 +35,22 @@ fn every_example_and_policy_file_loads_without_a_warning() {
         .env("APP_TOKEN", "d");
     files.write("policies.toml", format!("include = ['{}/policies/*']", root.display()));
     let examples = glob::glob(&format!("{}/examples/*/legation.*", root.display())).unwrap().map(Result::unwrap);
+    let examples =
+        examples.filter(|path| path.parent().is_some_and(|it| !it.ends_with("kubernetes") && !it.ends_with("systemd")));
     let configs: Vec<_> = examples.chain([files.path("policies.toml")]).collect();
     assert_eq!(configs.len(), 4);
     for config in configs {
         let outcome = files.run(&["check", "--strict", "-c", config.to_str().unwrap()]);
         assert_eq!(outcome.code, 0, "{}", outcome.stderr);
     }
+}
+
+#[test]
+fn the_kubernetes_example_holds_a_valid_config() {
+    let manifests = include_str!("../../examples/kubernetes/legation.yaml");
+    let config_map: serde_json::Value = serde_yaml::from_str(manifests.split("\n---\n").next().unwrap()).unwrap();
+    let config = config_map["data"]["legation.toml"].as_str().unwrap().replace("/run/legation/", "");
+    let files = Workspace::new().env("REDIS_PASSWORD", "secret");
+    let outcome = files.write("legation.toml", config).write("ci-tokens", TOKEN).run(&["check", "--strict"]);
+    assert_eq!(outcome.code, 0, "{}", outcome.stderr);
 }

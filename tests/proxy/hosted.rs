@@ -11,25 +11,25 @@ async fn before(agent: &Mock, more: &str) -> Proxy {
     Proxy::start(&format!("{source}lifecycle = \"proxy\"\n{webhooks}{OTHER}{TESTER}{more}")).await
 }
 
-fn later(text: &str) -> Value {
+pub fn later(text: &str) -> Value {
     let mut call = send(text);
     call["params"]["configuration"] = json!({ "returnImmediately": true });
     call
 }
 
 /// A task whose call hangs at the agent.
-async fn start(proxy: &Proxy, agent: &Mock) -> Value {
+pub async fn start(proxy: &Proxy, agent: &Mock) -> Value {
     let task = proxy.call("notes", &later("hang")).await.assert_result()["task"].clone();
     assert_eq!(task["status"]["state"], "TASK_STATE_WORKING");
     agent.until_open_calls(1).await;
     task["id"].clone()
 }
 
-async fn about(proxy: &Proxy, method: &str, id: &Value) -> Answer {
+pub async fn about(proxy: &Proxy, method: &str, id: &Value) -> Answer {
     proxy.call("notes", &rpc(method, json!({ "id": id }))).await
 }
 
-async fn until_state(proxy: &Proxy, id: &Value, state: &str) -> Value {
+pub async fn until_state(proxy: &Proxy, id: &Value, state: &str) -> Value {
     let status = async || about(proxy, "GetTask", id).await.assert_result()["status"].clone();
     eventually(state, async || status().await["state"] == state).await;
     status().await

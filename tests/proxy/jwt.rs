@@ -174,3 +174,16 @@ async fn keys_come_through_the_guard() {
         .assert_refused(503, "TOKEN_UNCHECKABLE");
     assert!(provider.fetches().is_empty() && proxy.log_line("issuers.corp").await.contains("allowed_private_hosts"));
 }
+
+#[tokio::test]
+async fn a_disabled_caller_and_an_emptied_key_set_admit_nobody() {
+    let (agent, key) = (Mock::agent().await, Key::new("k1"));
+    let provider = provider(&key).await;
+    let guests = STAFF.replace("staff", "guests").replace("corp/*", "corp/guest/*") + "enabled = false\n";
+    let proxy = Proxy::start(&config(&agent, &provider, &format!("refresh_secs = 1\n{STAFF}{guests}"))).await;
+    let call = async |claims| proxy.call_as(&key.token(&provider, claims), "notes", &send("hi")).await.status;
+    assert_eq!((call(json!({})).await, call(json!({ "sub": "spiffe://corp/guest/bob" })).await), (200, 401));
+    proxy.log_line("`guests` is disabled").await;
+    provider.serve("/keys", json!({ "keys": [] }));
+    eventually("the key is withdrawn", async || call(json!({})).await == 401).await;
+}

@@ -1,5 +1,6 @@
 //! Starting, stopping and slow clients.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
@@ -70,4 +71,48 @@ async fn slow_clients_are_dropped() {
     for connection in [&mut silent, &mut idle, &mut slow_body] {
         connection.expect_close().await;
     }
+}
+
+#[tokio::test]
+async fn an_upgrade_refuses_no_connection_and_open_work_ends_in_the_old_process() {
+    let (agent, hosted) = (Mock::agent().await, Mock::agent().await);
+    let hosting = private_source("agents.notes", &hosted.url) + "lifecycle = \"proxy\"\n";
+    let mut proxy = Proxy::start(&format!("{}{hosting}{TESTER}", source("agents.live", &agent.url))).await;
+    let mut events = proxy.stream_as(TOKEN, "live").await;
+    let task = crate::hosted::start(&proxy, &hosted).await;
+
+    let (client, url) = (client_trusting(&[]).pool_max_idle_per_host(0).build().unwrap(), proxy.url.clone());
+    let (is_done, served) = (Cell::new(false), Cell::new(0));
+    let load = async {
+        while !is_done.get() {
+            Answer::of(client.post(format!("{url}/a2a/live")).bearer_auth(TOKEN).json(&send("hi")))
+                .await
+                .assert_result();
+            served.set(served.get() + 1);
+        }
+    };
+    let upgrade = async {
+        let (mut old, before) = (proxy.upgrade().await, served.get());
+        eventually("the new process serves", async || served.get() > before + 200).await;
+        // Long enough for the new process to have looked for orphans.
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        agent.emit_update(1);
+        assert_eq!(events.next().await, Some(Mock::update(1)));
+        agent.release();
+        hosted.release();
+        assert_eq!(events.next().await, None);
+        eventually("the old process exits", async || old.try_wait().unwrap().is_some()).await;
+        assert!(old.wait().unwrap().success());
+        crate::hosted::until_state(&proxy, &task, "TASK_STATE_COMPLETED").await;
+        is_done.set(true);
+    };
+    tokio::join!(load, upgrade);
+}
+
+#[tokio::test]
+async fn without_a_successor_sigquit_changes_nothing() {
+    let proxy = Proxy::before(&Mock::agent().await).await;
+    proxy.signal(Signal::SIGQUIT);
+    proxy.log_line("the upgrade failed").await;
+    proxy.call("notes", &send("hi")).await.assert_result();
 }

@@ -6,6 +6,8 @@ mod cards;
 mod commands;
 mod config;
 mod discovery;
+mod faults;
+mod fleet;
 mod forwarding;
 mod grpc;
 mod guard;

@@ -15,11 +15,11 @@ fn config(agent: &Mock, callers: &str) -> String {
     format!("trusted_proxies = [\"127.0.0.1\"]\n{}{TESTER}{callers}", source("agents.notes", &agent.url))
 }
 
-fn new_code(proxy: &Proxy) -> String {
+pub fn new_code(proxy: &Proxy) -> String {
     proxy.files.run(&["pair", "new", "partner"]).stdout.strip_suffix('\n').unwrap().into()
 }
 
-async fn redeem(proxy: &Proxy, code: &str, client: usize) -> Answer {
+pub async fn redeem(proxy: &Proxy, code: &str, client: usize) -> Answer {
     let request = proxy.request(Method::POST, "/pair").header("x-pairing-code", code);
     Answer::of(request.header("x-forwarded-for", format!("192.0.2.{client}"))).await
 }
@@ -128,4 +128,22 @@ async fn one_proxy_pairs_with_another() {
         .start(&(source("peers.team", &inner.url) + "token = { file = \"token\" }\n" + TESTER + ALLOW_LOOPBACK))
         .await;
     outer.call("team.notes", &send("hi")).await.assert_result();
+}
+
+#[tokio::test]
+async fn wrong_codes_sent_side_by_side_are_counted_too() {
+    let proxy = Proxy::start(&config(&Mock::agent().await, PARTNER)).await;
+    new_code(&proxy);
+    let answers = join_all((0..60).map(|_| redeem(&proxy, "wrong", 1))).await;
+    // Each of the two threads may be judging one as the lock falls.
+    assert!((5..=6).contains(&answers.iter().filter(|it| it.status == 403).count()));
+}
+
+#[test]
+fn a_token_is_saved_over_nothing_else() {
+    let files = Workspace::new();
+    files.write("keys.json", r#"{"keys":[]}"#);
+    for (path, cause) in [("keys.json", "other than a token"), ("new/", "is a folder")] {
+        assert!(files.run(&["pair", "with", &files.url(), "--code", "c", "--save", path]).stderr.contains(cause));
+    }
 }

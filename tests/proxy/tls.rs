@@ -112,3 +112,12 @@ async fn a_source_has_its_own_authority_and_client_certificate() {
         .await;
     assert_eq!(proxy.status_of("good").await["state"], json!("disabled"));
 }
+
+#[tokio::test]
+async fn a_failed_renewal_does_not_block_a_revocation() {
+    let proxy = before(&Mock::agent().await, &Authority::new(), "").await;
+    proxy.change("rejected", |files| _ = files.write("tls.pem", "")).await;
+    let config = std::fs::read_to_string(proxy.files.path("legation.toml")).unwrap();
+    proxy.change("rejected", |files| _ = files.write("legation.toml", config.replace(TESTER, ""))).await;
+    assert_eq!(proxy.call("notes", &send("hi")).await.status, 401);
+}

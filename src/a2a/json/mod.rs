@@ -106,8 +106,19 @@ impl<'a> Json<'a> {
         }
     }
 
+    /// Of its text, unless a key needs escapes. Without it a large body would grow to twice its size.
+    pub fn length(&self) -> usize {
+        match self {
+            Self::Leaf(text) => text.len(),
+            Self::Array(items) => items.iter().map(|item| item.length() + 1).sum::<usize>() + 2,
+            Self::Object(object) => {
+                object.members.iter().map(|it| it.key.len() + it.value.length() + 4).sum::<usize>() + 2
+            }
+        }
+    }
+
     pub fn to_vec(&self) -> Vec<u8> {
-        let mut out = Vec::with_capacity(512);
+        let mut out = Vec::with_capacity(self.length());
         self.write(&mut out);
         out
     }

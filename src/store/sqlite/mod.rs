@@ -2,6 +2,7 @@
 
 mod file;
 mod hooks;
+mod hosts;
 mod pairings;
 mod queries;
 mod writer;
@@ -14,12 +15,13 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use async_trait::async_trait;
+use hosts::Hosts;
 use pingora_timeout::timeout;
 use rusqlite::Connection;
 use tokio::sync::{Notify, oneshot};
 use writer::{Health, Write, Writer};
 
-use super::{Busy, Claim, Delivery, Page, Pairing, Query, Record, Store, Task, Unavailable, Webhook};
+use super::{Busy, Claim, Delivery, Page, Pairing, Query, Record, Store, Task, Unavailable, Unfinished, Webhook};
 use crate::config::StateSettings;
 
 /// Above the default `max_connections`, since each call waits for one job at a time.
@@ -31,6 +33,7 @@ type Read = Box<dyn FnOnce(Result<&Connection, Unavailable>) + Send>;
 
 pub struct Sqlite {
     health: Arc<ArcSwap<Health>>,
+    hosts: Arc<Hosts>,
     writes: SyncSender<Write>,
     reads: SyncSender<Read>,
     path: PathBuf,
@@ -49,7 +52,8 @@ impl Sqlite {
         let path = settings.path.clone();
         let health = Arc::new(ArcSwap::from_pointee(Health::Unopened));
         let ((writes, write_queue), (reads, read_queue)) = (sync_channel(MAX_QUEUED), sync_channel::<Read>(MAX_QUEUED));
-        let writer = Writer::new(settings.clone(), health.clone());
+        let hosts = Arc::new(Hosts::beside(&path));
+        let writer = Writer::new(settings.clone(), health.clone(), hosts.clone());
         let reader = move || {
             let mut kept = None;
             for read in read_queue {
@@ -65,6 +69,7 @@ impl Sqlite {
         started.map_err(|error| error.to_string())?;
         Ok(Self {
             health,
+            hosts,
             writes,
             reads,
             path: settings.path.clone(),
@@ -108,7 +113,7 @@ impl Store for Sqlite {
     }
 
     async fn put(&self, record: Record) -> Result<Option<Claim>, Unavailable> {
-        let queues = matches!(record, Record::Notification { .. } | Record::End { .. });
+        let queues = record.queues();
         let claim = self.write(Some(record)).await;
         if queues {
             self.queued.notify_one();
@@ -135,8 +140,9 @@ impl Store for Sqlite {
         self.read(move |connection| queries::body(connection, &source, &id)).await
     }
 
-    async fn unfinished(&self) -> Result<Vec<(Arc<str>, Task)>, Unavailable> {
-        self.read(queries::unfinished).await
+    async fn unfinished(&self) -> Result<Vec<Unfinished>, Unavailable> {
+        let hosts = self.hosts.clone();
+        self.read(move |connection| queries::unfinished(connection, &hosts)).await
     }
 
     async fn webhook(&self, key: String) -> Result<Option<Webhook>, Unavailable> {

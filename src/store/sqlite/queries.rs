@@ -5,13 +5,20 @@ use std::sync::Arc;
 use chrono::Utc;
 use rusqlite::{Connection, OptionalExtension, Result, Row, ToSql, params};
 
+use super::hosts::Hosts;
 use super::{hooks, pairings};
 use crate::a2a::State;
-use crate::store::{Claim, Page, Query, Record, Task, UNCONFIRMED_WEBHOOK_SECS};
+use crate::store::{Claim, Page, Query, Record, Task, UNCONFIRMED_WEBHOOK_SECS, Unfinished};
 
-const COLUMNS: &str = "id, agent, owner, context_id, state, status_at, replica, is_hosted";
+const COLUMNS: &str = "id, agent, owner, context_id, state, status_at, replica, body IS NOT NULL";
 
-pub fn put(connection: &Connection, record: &Record, now: i64, max_queue_bytes: usize) -> Result<Option<Claim>> {
+pub fn put(
+    connection: &Connection,
+    record: &Record,
+    host: Option<u8>,
+    now: i64,
+    max_queue_bytes: usize,
+) -> Result<Option<Claim>> {
     let upsert = |sql, values: &[&dyn ToSql]| {
         connection.prepare_cached(sql)?.query_row(values, |row| Ok(Claim { replica: row.get(0)? })).optional()
     };
@@ -46,8 +53,7 @@ pub fn put(connection: &Connection, record: &Record, now: i64, max_queue_bytes: 
             (source, task, Some(body))
         }
     };
-    let sql =
-        "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10 IS NOT NULL, ?10) ON CONFLICT DO UPDATE SET
+    let sql = "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?11, ?10) ON CONFLICT DO UPDATE SET
                    context_id = coalesce(context_id, ?5),
                    state = iif(?6 != 0 AND state NOT IN (3, 4, 5, 7), ?6, state),
                    status_at = iif(?6 != 0 AND state NOT IN (3, 4, 5, 7), ?7, status_at),
@@ -65,7 +71,8 @@ pub fn put(connection: &Connection, record: &Record, now: i64, max_queue_bytes: 
         task.status_at,
         now,
         task.replica,
-        body
+        body,
+        host
     ];
     let claim = upsert(sql, values)?;
     if let Some(context_id) = &task.context_id {
@@ -104,10 +111,13 @@ pub fn body(connection: &Connection, source: &str, id: &str) -> Result<Option<St
     statement.query_row([source, id], |row| row.get(0)).optional().map(Option::flatten)
 }
 
-pub fn unfinished(connection: &Connection) -> Result<Vec<(Arc<str>, Task)>> {
-    let mut statement =
-        connection.prepare(&format!("SELECT {COLUMNS}, source FROM tasks WHERE is_hosted AND state = 2"))?;
-    statement.query_map([], |row| Ok((row.get("source")?, read_task(row)?)))?.collect()
+pub fn unfinished(connection: &Connection, hosts: &Hosts) -> Result<Vec<Unfinished>> {
+    let read =
+        |row: &Row<'_>| Ok(Unfinished { source: row.get(0)?, id: row.get(1)?, host: hosts.numbered(row.get(2)?) });
+    connection
+        .prepare_cached("SELECT source, id, host FROM tasks WHERE host IS NOT NULL AND state = 2")?
+        .query_map([], read)?
+        .collect()
 }
 
 pub fn list(connection: &Connection, query: &Query) -> Result<Page> {

@@ -8,11 +8,11 @@ CREATE TABLE tasks (
     status_at  INTEGER NOT NULL, -- microseconds, by the agent's clock if it gave one
     touched_at INTEGER NOT NULL, -- seconds, by the proxy's clock
     replica    TEXT,
-    is_hosted  INTEGER NOT NULL,
+    host       INTEGER, -- the number of the process that started a hosted task
     body       TEXT, -- JSON: the whole of a hosted task
     UNIQUE (id, source)
 );
-CREATE INDEX tasks_unfinished ON tasks (state) WHERE is_hosted AND state = 2;
+CREATE INDEX tasks_unfinished ON tasks (state) WHERE host IS NOT NULL AND state = 2;
 CREATE INDEX tasks_by_time ON tasks (owner, agent, status_at, id);
 CREATE INDEX tasks_by_state ON tasks (owner, agent, state, status_at, id);
 CREATE INDEX tasks_by_context ON tasks (owner, agent, context_id, status_at, id);

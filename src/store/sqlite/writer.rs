@@ -9,13 +9,12 @@ use chrono::Utc;
 use rusqlite::{Connection, TransactionBehavior};
 use tokio::sync::oneshot;
 
+use super::hosts::Hosts;
 use super::{file, queries};
 use crate::config::StateSettings;
-use crate::store::{Claim, Record, Unavailable};
+use crate::store::{Claim, MAX_UNWRITTEN, Record, Unavailable};
 
 const MAX_BATCH: usize = 1024;
-/// No new work starts while records wait, so these come only from calls already under way.
-const MAX_UNWRITTEN: usize = 100_000;
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 /// Small enough that a write never waits long behind it.
@@ -33,6 +32,7 @@ pub enum Health {
 pub struct Writer {
     settings: StateSettings,
     health: Arc<ArcSwap<Health>>,
+    hosts: Arc<Hosts>,
     connection: Option<Connection>,
     unwritten: Vec<Record>,
     /// While writes fail, when to try again. Otherwise, when to remove old records.
@@ -40,8 +40,8 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(settings: StateSettings, health: Arc<ArcSwap<Health>>) -> Self {
-        Self { settings, health, connection: None, unwritten: Vec::new(), next_chore: Instant::now() }
+    pub fn new(settings: StateSettings, health: Arc<ArcSwap<Health>>, hosts: Arc<Hosts>) -> Self {
+        Self { settings, health, hosts, connection: None, unwritten: Vec::new(), next_chore: Instant::now() }
     }
 
     pub fn run(mut self, writes: &Receiver<Write>) {
@@ -94,10 +94,14 @@ impl Writer {
         records: impl Iterator<Item = Option<&'a Record>>,
     ) -> Result<Vec<Option<Claim>>, Unavailable> {
         let max_queue_bytes = self.settings.max_bytes / 4;
+        let hosts = self.hosts.clone();
         let transaction = self.connection()?.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let now = Utc::now().timestamp();
-        let claims = records
-            .map(|record| record.map_or(Ok(None), |record| queries::put(&transaction, record, now, max_queue_bytes)));
+        let put = |record: &Record| {
+            let host = matches!(record, Record::Task { body: Some(_), .. }).then(|| hosts.own()).transpose()?;
+            Ok::<_, Unavailable>(queries::put(&transaction, record, host, now, max_queue_bytes)?)
+        };
+        let claims = records.map(|record| record.map_or(Ok(None), put));
         let claims = claims.collect::<Result<_, _>>()?;
         transaction.commit()?;
         Ok(claims)

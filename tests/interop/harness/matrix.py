@@ -80,7 +80,7 @@ AGENTS = [
 ]
 
 # Each names a fixture. `direct` has no proxy, so a failure there is the SDK's or the suite's.
-ROUTES = ("direct", "proxied", "chained")
+ROUTES = ("direct", "proxied", "chained", "fleet")
 
 # `proxied` covers translation, so a second hop needs each client and each agent only once.
 CHAINED_PAIRS = {
@@ -127,4 +127,4 @@ def _paired(route: str, client: ClientSpec, agent: AgentSpec) -> bool:
     if route == "direct":
         shares_a_version = client.version in agent.versions or client.fallback in agent.versions
         return shares_a_version and client.binding in agent.bindings
-    return route == "proxied" or (client.name, agent.name) in CHAINED_PAIRS
+    return route != "chained" or (client.name, agent.name) in CHAINED_PAIRS

@@ -1,4 +1,4 @@
-"""The ways to reach the agents: directly, through the proxy, and through two proxies."""
+"""The ways to reach the agents: directly, or through one proxy, a chain of two or a fleet."""
 
 import os
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ PROXY_CONFIG = """
 [server]
 listen = "127.0.0.1:{port}"
 grpc_listen = "{grpc_address}"
+{server}
 
 [webhooks]
 allowed_private_hosts = ["127.0.0.1"]
@@ -48,6 +49,21 @@ published = true
 exposed_skills = ["*"]
 """
 
+BALANCER_CONFIG = """
+defaults
+    mode http
+    balance random(1)
+    timeout connect 5s
+    timeout client 60s
+    timeout server 60s
+listen public
+    bind 127.0.0.1:{port}
+{servers}
+listen grpc
+    bind {grpc_address} proto h2
+{grpc_servers}
+"""
+
 
 @dataclass(frozen=True)
 class Route:
@@ -79,13 +95,33 @@ def direct() -> Iterator[Route]:
 
 @contextmanager
 def proxied(agents: Route, scratch: Path) -> Iterator[Route]:
-    sources = ""
-    for name, url in agents.urls.items():
-        sources += AGENT_CONFIG.format(name=name, url=url, token=agents.token)
-        if name in agents.grpc_addresses:
-            sources += GRPC_ORIGIN_CONFIG.format(address=agents.grpc_addresses[name])
     token = "token-for-the-proxy"
-    with legation(sources, token, scratch) as (base, grpc_address):
+    with legation(_sources(agents), token, scratch) as (base, grpc_address):
+        urls = {name: f"{base}/a2a/{name}" for name in agents.urls}
+        yield Route(urls, token, dict.fromkeys(urls, grpc_address), _addresses(agents))
+
+
+@contextmanager
+def fleet(agents: Route, scratch: Path) -> Iterator[Route]:
+    """Three proxies on one Redis, behind an HAProxy that picks one at random for each request."""
+    token, port, redis_port = "token-for-the-fleet", free_port(), free_port()
+    base, grpc_address = f"http://127.0.0.1:{port}", f"127.0.0.1:{free_port()}"
+    server = f'public_base_url = "{base}"\ngrpc_public_address = "{grpc_address}"'
+    sources = f'{_sources(agents)}[state]\nredis_url = "redis://127.0.0.1:{redis_port}"\n'
+    with ExitStack() as stack:
+        redis = ["redis-server", "--bind", "127.0.0.1", "--port", str(redis_port), "--dir", str(scratch)]
+        stack.enter_context(running(redis, redis_port))
+        servers = grpc_servers = ""
+        for name in "abc":
+            (scratch / name).mkdir()
+            url, grpc = stack.enter_context(legation(sources, token, scratch / name, server))
+            servers += f"    server {name} {url.removeprefix('http://')}\n"
+            grpc_servers += f"    server {name} {grpc} proto h2\n"
+        config = scratch / "haproxy.cfg"
+        config.write_text(
+            BALANCER_CONFIG.format(port=port, grpc_address=grpc_address, servers=servers, grpc_servers=grpc_servers)
+        )
+        stack.enter_context(running(["haproxy", "-f", str(config)], f"{base}/readyz"))
         urls = {name: f"{base}/a2a/{name}" for name in agents.urls}
         yield Route(urls, token, dict.fromkeys(urls, grpc_address), _addresses(agents))
 
@@ -101,7 +137,7 @@ def chained(inner: Route, scratch: Path) -> Iterator[Route]:
 
 
 @contextmanager
-def legation(sources: str, token: str, scratch: Path) -> Iterator[tuple[str, str]]:
+def legation(sources: str, token: str, scratch: Path, server: str = "") -> Iterator[tuple[str, str]]:
     """Runs the proxy, and gives its base URL and gRPC address."""
     binary = Path(os.environ.get("LEGATION_BIN") or TARGET / "debug/legation").resolve()
     if not binary.is_file():
@@ -109,11 +145,20 @@ def legation(sources: str, token: str, scratch: Path) -> Iterator[tuple[str, str
     port, grpc_address = free_port(), f"127.0.0.1:{free_port()}"
     config = scratch / "legation.toml"
     config.write_text(
-        PROXY_CONFIG.format(port=port, grpc_address=grpc_address, token=token) + sources
+        PROXY_CONFIG.format(port=port, grpc_address=grpc_address, token=token, server=server) + sources
     )
     base = f"http://127.0.0.1:{port}"
     with running([str(binary), "run", "-c", str(config)], f"{base}/readyz"):
         yield base, grpc_address
+
+
+def _sources(agents: Route) -> str:
+    sources = ""
+    for name, url in agents.urls.items():
+        sources += AGENT_CONFIG.format(name=name, url=url, token=agents.token)
+        if name in agents.grpc_addresses:
+            sources += GRPC_ORIGIN_CONFIG.format(address=agents.grpc_addresses[name])
+    return sources
 
 
 def _addresses(route: Route) -> tuple[str, ...]:

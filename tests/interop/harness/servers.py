@@ -24,24 +24,27 @@ def free_port() -> int:
 
 
 @contextmanager
-def running(command: Sequence[str], ready_url: str) -> Iterator[None]:
-    """Runs `command`, whose output pytest shows with the test that it was written during."""
+def running(command: Sequence[str], ready: str | int) -> Iterator[None]:
+    """Runs `command` until the block ends. `ready` is a URL that then answers, or an open port."""
     with subprocess.Popen(command, stdin=subprocess.DEVNULL) as process:
         try:
-            _await_ready(process, ready_url)
+            _await_ready(process, ready)
             yield
         finally:
             process.kill()
 
 
-def _await_ready(process: subprocess.Popen[bytes], url: str) -> None:
+def _await_ready(process: subprocess.Popen[bytes], ready: str | int) -> None:
     deadline = time.monotonic() + PATIENCE_SECS
     with httpx.Client(trust_env=False) as http:
         while time.monotonic() < deadline:
             if process.poll() is not None:
                 raise RuntimeError(f"{process.args} exited with status {process.returncode}")
-            with suppress(httpx.TransportError):
-                if http.get(url).is_success:
+            with suppress(httpx.TransportError, ConnectionError):
+                if isinstance(ready, int):
+                    socket.create_connection(("127.0.0.1", ready)).close()
+                    return
+                if http.get(ready).is_success:
                     return
             time.sleep(0.05)
-    raise TimeoutError(f"{process.args} never became ready at {url}")
+    raise TimeoutError(f"{process.args} never became ready at {ready}")

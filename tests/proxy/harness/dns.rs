@@ -9,7 +9,8 @@ use tokio::net::UdpSocket;
 
 pub struct DnsServer {
     pub address: SocketAddr,
-    answers: Arc<Mutex<Vec<Ipv4Addr>>>,
+    /// `None` while it is silent.
+    answers: Arc<Mutex<Option<Vec<Ipv4Addr>>>>,
 }
 
 impl DnsServer {
@@ -21,10 +22,11 @@ impl DnsServer {
         tokio::spawn(async move {
             let mut packet = [0; 1500];
             while let Ok((length, client)) = socket.recv_from(&mut packet).await {
+                let Some(answers) = answers.lock().unwrap().clone() else { continue };
                 let question = Message::from_vec(&packet[..length]).unwrap();
                 let query = question.queries[0].clone();
                 let mut response = Message::response(question.metadata.id, OpCode::Query);
-                for address in answers.lock().unwrap().iter().filter(|_| query.query_type() == RecordType::A) {
+                for address in answers.iter().filter(|_| query.query_type() == RecordType::A) {
                     response.add_answer(Record::from_rdata(query.name().clone(), 0, RData::A((*address).into())));
                 }
                 response.add_query(query);
@@ -35,6 +37,10 @@ impl DnsServer {
     }
 
     pub fn answer(&self, addresses: &[&str]) {
-        *self.answers.lock().unwrap() = addresses.iter().map(|address| address.parse().unwrap()).collect();
+        *self.answers.lock().unwrap() = Some(addresses.iter().map(|address| address.parse().unwrap()).collect());
+    }
+
+    pub fn fall_silent(&self) {
+        *self.answers.lock().unwrap() = None;
     }
 }

@@ -4,6 +4,7 @@ mod mock;
 mod pki;
 mod proxy;
 mod receiver;
+mod redis;
 
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ pub use mock::{CARD_PATH, CATALOG_PATH, Mock, Seen, card, failure, raw_server, s
 pub use pki::Authority;
 pub use proxy::{Proxy, TOKEN, Workspace, client_trusting, free_port};
 pub use receiver::Receiver;
+pub use redis::{PASSWORD, RedisServer};
 
 /// Only bounds a test that has failed; nothing is measured against it.
 pub const PATIENCE: Duration = Duration::from_secs(20);

@@ -33,6 +33,7 @@ pub fn client_trusting(authority: &[u8]) -> ClientBuilder {
 pub struct Workspace {
     folder: TempDir,
     environment: Vec<(String, String)>,
+    limit: Option<String>,
     pub port: u16,
     admin_port: u16,
 }
@@ -45,7 +46,13 @@ pub struct Outcome {
 
 impl Workspace {
     pub fn new() -> Self {
-        Self { folder: TempDir::new().unwrap(), environment: Vec::new(), port: free_port(), admin_port: free_port() }
+        Self {
+            folder: TempDir::new().unwrap(),
+            environment: Vec::new(),
+            limit: None,
+            port: free_port(),
+            admin_port: free_port(),
+        }
     }
 
     pub fn url(&self) -> String {
@@ -67,6 +74,11 @@ impl Workspace {
         self
     }
 
+    /// An option of `prlimit`.
+    pub fn limited(self, limit: &str) -> Self {
+        Self { limit: Some(limit.into()), ..self }
+    }
+
     /// `config` continues the `[server]` table. Files in `conf.d` are included.
     pub fn config(&self, config: &str) -> String {
         let listen = format!("listen = \"127.0.0.1:{}\"\nadmin_listen = \"127.0.0.1:{}\"", self.port, self.admin_port);
@@ -85,17 +97,20 @@ impl Workspace {
         let authority = fs::read(self.path("proxy-ca.pem")).ok();
         let url = if authority.is_some() { self.url().replace("http", "https") } else { self.url() };
         let client = client_trusting(&authority.unwrap_or_default()).build().unwrap();
-        let mut proxy = Proxy { url, child: self.spawn(), files: self, client };
+        let mut proxy = Proxy { url, child: self.spawn(&["run"]), files: self, client };
         proxy.until_ready().await;
         proxy
     }
 
-    fn spawn(&self) -> Child {
-        self.command(&["run"]).stderr(File::create(self.path("log")).unwrap()).spawn().unwrap()
+    fn spawn(&self, arguments: &[&str]) -> Child {
+        let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
+        self.command(arguments).stderr(log).spawn().unwrap()
     }
 
     fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_legation"));
+        let binary = std::env::var("LEGATION_BIN").unwrap_or(env!("CARGO_BIN_EXE_legation").into());
+        let mut command = Command::new(if self.limit.is_some() { "prlimit" } else { &binary });
+        command.args(self.limit.iter().flat_map(|limit| [limit, &binary]));
         command.args(arguments).current_dir(&self.folder).env_clear().envs(self.environment.iter().cloned());
         command
     }
@@ -198,8 +213,23 @@ impl Proxy {
     pub async fn crash_and_restart(&mut self) {
         self.child.kill().unwrap();
         self.child.wait().unwrap();
-        self.child = self.files.spawn();
+        self.child = self.files.spawn(&["run"]);
         self.until_ready().await;
+    }
+
+    /// Starts a new process, and returns the old one once that has handed over.
+    pub async fn upgrade(&mut self) -> Child {
+        let count = |proxy: &Self, line| proxy.log().matches(line).count();
+        let (waiting, stopping) = (count(self, "ready to take over"), count(self, "stopping"));
+        let old = std::mem::replace(&mut self.child, self.files.spawn(&["run", "--upgrade"]));
+        eventually("the new process waits", async || count(self, "ready to take over") > waiting).await;
+        kill(Pid::from_raw(old.id() as i32), Signal::SIGQUIT).unwrap();
+        eventually("the old process drains", async || count(self, "stopping") > stopping).await;
+        old
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
     }
 
     async fn until_ready(&mut self) {

@@ -1,0 +1,86 @@
+//! The listening sockets: bound here, or passed from one process to the next at an upgrade.
+
+use std::collections::HashSet;
+use std::net::{SocketAddr, TcpListener};
+use std::os::fd::{IntoRawFd, RawFd};
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use pingora_core::server::Fds;
+
+use super::app::Site;
+use crate::config::Listeners;
+
+/// Pingora's receiver looks once a second, and gives up after about six.
+const RECEIVE_ATTEMPTS: usize = 10;
+const HAND_OVER_PATIENCE: Duration = Duration::from_secs(5);
+
+pub struct Sockets(pub(super) Vec<Socket>);
+
+#[derive(Clone, Copy)]
+pub(super) struct Socket {
+    pub site: Site,
+    pub address: SocketAddr,
+    /// Pingora takes it over, and closes it when it stops accepting.
+    pub descriptor: RawFd,
+}
+
+impl Sockets {
+    /// Not left to Pingora which, finding a port in use, retries and then lives on serving nothing.
+    pub fn bind(listeners: &Listeners) -> Result<Self, String> {
+        Self::complete(listeners, Fds::new())
+    }
+
+    /// Waits about a minute for [`Self::hand_over`] in another process.
+    pub fn inherit(listeners: &Listeners, path: &Path) -> Result<Self, String> {
+        let unusable = |why: String| format!("cannot use {} as `upgrade_socket`: {why}", path.display());
+        if fs::symlink_metadata(path).is_ok_and(|file| !file.file_type().is_socket()) {
+            return Err(unusable("a file is there".into()));
+        }
+        // Pingora would panic on a path that cannot be bound.
+        drop(fs::remove_file(path));
+        UnixListener::bind(path).map_err(|error| unusable(error.to_string()))?;
+        tracing::info!("ready to take over; send SIGQUIT to the old process");
+        let mut inherited = Fds::new();
+        if !(0..RECEIVE_ATTEMPTS).any(|_| inherited.get_from_sock(&*path.to_string_lossy()).is_ok()) {
+            return Err("no process handed over its listeners".into());
+        }
+        Self::complete(listeners, inherited)
+    }
+
+    /// Returns once the new process has them. Until then, and after an error, this one serves on.
+    pub fn hand_over(&self, path: &Path) -> Result<(), String> {
+        let mut descriptors = Fds::new();
+        self.0.iter().for_each(|socket| descriptors.add(socket.address.to_string(), socket.descriptor));
+        descriptors.send_to_sock(&*path.to_string_lossy()).map_err(|_| "no `legation run --upgrade` is waiting")?;
+        // The receiver removes the file when it is done.
+        let deadline = Instant::now() + HAND_OVER_PATIENCE;
+        while path.exists() {
+            if Instant::now() > deadline {
+                return Err("the new process did not take the listeners".into());
+            }
+            thread::sleep(Duration::from_millis(20));
+        }
+        Ok(())
+    }
+
+    fn complete(listeners: &Listeners, mut inherited: Fds) -> Result<Self, String> {
+        let wanted =
+            [(Site::Public, Some(listeners.public)), (Site::Grpc, listeners.grpc), (Site::Admin, listeners.admin)];
+        let wanted = wanted.into_iter().filter_map(|(site, address)| Some((site, address?)));
+        inherited.close_unclaimed(&wanted.clone().map(|(_, address)| address.to_string()).collect::<HashSet<_>>());
+        let socket = |(site, address): (Site, SocketAddr)| {
+            let bind = || TcpListener::bind(address).and_then(|it| it.set_nonblocking(true).map(|()| it.into_raw_fd()));
+            let descriptor = inherited.get(&address.to_string()).copied().map_or_else(bind, Ok);
+            Ok(Socket {
+                site,
+                address,
+                descriptor: descriptor.map_err(|error| format!("cannot listen on {address}: {error}"))?,
+            })
+        };
+        wanted.map(socket).collect::<Result<_, String>>().map(Self)
+    }
+}

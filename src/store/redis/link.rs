@@ -1,0 +1,184 @@
+//! The one connection to Redis, and the thread that keeps it. While it is down, calls fail at once.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, Client, RedisError, Script};
+use serde_json::json;
+use tokio::sync::watch;
+
+use super::wire::Operation;
+use crate::config::StateSettings;
+use crate::store::{MAX_UNWRITTEN, Record, Unavailable};
+
+const FORMAT_VERSION: &str = "1";
+/// For a connection, and for each reply. Past it, Redis counts as down.
+const PATIENCE: Duration = Duration::from_secs(2);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
+/// After an outage, how long other proxies may need to write what they have held back.
+const CATCH_UP: Duration = Duration::from_secs(3);
+/// Small enough that a call never waits long behind it.
+const EXPIRY_BATCH: u16 = 200;
+
+static SCRIPT: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(concat!(
+        include_str!("lua/prelude.lua"),
+        include_str!("lua/webhooks.lua"),
+        include_str!("lua/tasks.lua"),
+        include_str!("lua/pairings.lua"),
+        include_str!("lua/fleet.lua"),
+        "return operations[ARGV[1]](decode(ARGV[2]))",
+    ))
+});
+
+pub struct Link {
+    pub settings: StateSettings,
+    /// Names this process in the records of the tasks that it hosts.
+    pub host: String,
+    state: watch::Sender<State>,
+    /// Records that could not be written, oldest first.
+    unwritten: Mutex<VecDeque<Record>>,
+}
+
+#[derive(Clone)]
+enum State {
+    Connecting,
+    Up { connection: MultiplexedConnection, recovered_at: Option<Instant> },
+    Down(Unavailable),
+}
+
+impl Link {
+    pub fn start(client: Client, settings: &StateSettings) -> std::io::Result<Arc<Self>> {
+        let link = Arc::new(Self {
+            settings: settings.clone(),
+            host: format!("{:016x}", getrandom::u64().map_err(std::io::Error::other)?),
+            state: watch::Sender::new(State::Connecting),
+            unwritten: Mutex::default(),
+        });
+        let (runtime, own) = (tokio::runtime::Builder::new_current_thread().enable_all().build()?, link.clone());
+        std::thread::Builder::new().name("store-redis".into()).spawn(move || runtime.block_on(own.keep(client)))?;
+        Ok(link)
+    }
+
+    pub async fn run(&self, operation: &Operation<'_>) -> Result<Vec<String>, Unavailable> {
+        invoke(&mut self.connection().await?, operation).await.inspect_err(|trouble| self.note_down(trouble))
+    }
+
+    pub async fn connection(&self) -> Result<MultiplexedConnection, Unavailable> {
+        loop {
+            match &*self.state.borrow() {
+                State::Up { connection, .. } => return Ok(connection.clone()),
+                State::Down(trouble) => return Err(trouble.clone()),
+                State::Connecting => {}
+            }
+            drop(self.state.subscribe().wait_for(|state| !matches!(state, State::Connecting)).await);
+        }
+    }
+
+    pub fn write_later(&self, record: Record) {
+        let mut unwritten = self.unwritten();
+        if unwritten.len() < MAX_UNWRITTEN {
+            unwritten.push_back(record);
+        }
+    }
+
+    pub fn trouble(&self) -> Option<Unavailable> {
+        if let State::Down(trouble) = &*self.state.borrow() { Some(trouble.clone()) } else { None }
+    }
+
+    /// Whether a record that is missing may only be late.
+    pub fn is_catching_up(&self) -> bool {
+        matches!(&*self.state.borrow(), State::Up { recovered_at: Some(at), .. } if at.elapsed() < CATCH_UP)
+    }
+
+    /// Ends once the store has been dropped.
+    async fn keep(self: Arc<Self>, client: Client) {
+        while Arc::strong_count(&self) > 1 {
+            if let Err(trouble) = self.tend(&client).await {
+                self.note_down(&trouble);
+            }
+            tokio::time::sleep(HEARTBEAT_INTERVAL).await;
+        }
+    }
+
+    async fn tend(&self, client: &Client) -> Result<(), Unavailable> {
+        let before = self.state.borrow().clone();
+        let mut connection = match &before {
+            State::Up { connection, .. } => connection.clone(),
+            _ => {
+                let config = AsyncConnectionConfig::new().set_connection_timeout(Some(PATIENCE));
+                client
+                    .get_multiplexed_async_connection_with_config(&config.set_response_timeout(Some(PATIENCE)))
+                    .await?
+            }
+        };
+        let heartbeat = Operation::new("heartbeat", json!({ "host": self.host, "format": FORMAT_VERSION }));
+        let format = invoke(&mut connection, &heartbeat).await.map(|format| format.concat());
+        if let Some(format) = format.as_ref().ok().filter(|format| *format != FORMAT_VERSION) {
+            return Err(Unavailable(format!(
+                "the format in Redis is version {format:.16}, and this legation reads version {FORMAT_VERSION}"
+            )));
+        }
+        // Even if the heartbeat was refused: a full Redis may have room afterwards.
+        let retention = self.settings.retention.as_secs();
+        let expire = Operation::new("expire", json!({ "retention": retention, "limit": EXPIRY_BATCH }));
+        let busy_until = Instant::now() + HEARTBEAT_INTERVAL;
+        while !invoke(&mut connection, &expire).await?.is_empty() && Instant::now() < busy_until {}
+        format?;
+        self.flush(&mut connection).await?;
+        match before {
+            State::Up { .. } => return Ok(()),
+            State::Connecting => warn_of_settings(&mut connection).await,
+            State::Down(_) => tracing::info!("Redis answers again"),
+        }
+        let recovered_at = self.trouble().map(|_| Instant::now());
+        self.state.send_replace(State::Up { connection, recovered_at });
+        Ok(())
+    }
+
+    async fn flush(&self, connection: &mut MultiplexedConnection) -> Result<(), Unavailable> {
+        loop {
+            let Some(record) = self.unwritten().pop_front() else { return Ok(()) };
+            if let Err(trouble) = invoke(connection, &Operation::writing(&record, &self.host, &self.settings)).await {
+                self.unwritten().push_front(record);
+                return Err(trouble);
+            }
+        }
+    }
+
+    fn note_down(&self, trouble: &Unavailable) {
+        if !matches!(self.state.send_replace(State::Down(trouble.clone())), State::Down(_)) {
+            tracing::error!(error = trouble.0, "cannot use Redis; calls that need a task's owner get 503");
+        }
+    }
+
+    fn unwritten(&self) -> MutexGuard<'_, VecDeque<Record>> {
+        self.unwritten.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+async fn invoke(connection: &mut MultiplexedConnection, operation: &Operation<'_>) -> Result<Vec<String>, Unavailable> {
+    let mut invocation = SCRIPT.arg(operation.name);
+    invocation.arg(operation.arguments.to_string()).arg(&operation.texts);
+    Ok(invocation.invoke_async(connection).await?)
+}
+
+/// A managed Redis may hide these, and is then left to its operator.
+async fn warn_of_settings(connection: &mut MultiplexedConnection) {
+    let info: String = redis::cmd("INFO").query_async(connection).await.unwrap_or_default();
+    let setting = |name| info.lines().find_map(|line| line.strip_prefix(name));
+    if setting("maxmemory_policy:").is_some_and(|policy| policy != "noeviction") {
+        tracing::warn!("Redis may evict the records of tasks; set `maxmemory-policy noeviction`");
+    }
+    if setting("aof_enabled:") == Some("0") {
+        tracing::warn!("a restart of Redis would lose tasks and revocations; set `appendonly yes`");
+    }
+}
+
+impl From<RedisError> for Unavailable {
+    fn from(error: RedisError) -> Self {
+        Self(format!("Redis: {error}"))
+    }
+}

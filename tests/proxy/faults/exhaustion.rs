@@ -1,0 +1,70 @@
+//! A machine that runs out of something.
+
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal;
+use rlimit::Resource;
+
+use super::*;
+use crate::hosted::about;
+
+async fn until_served(proxy: &Proxy, agent: &str, fault: &str) {
+    let started = Instant::now();
+    eventually("it recovers", async || proxy.call(agent, &send("hi")).await.status == 200).await;
+    println!("{fault}: recovered in {:.1?}", started.elapsed());
+}
+
+#[tokio::test]
+#[ignore = "run by tests/run-faults"]
+async fn without_descriptors_open_work_goes_on() {
+    let agent = Mock::agent().await;
+    let config =
+        source("agents.notes", &agent.url) + "[callers.tester]\ntokens = [{ file = \"token\" }]\nagents = [\"*\"]";
+    let files = Workspace::new().limited("--nofile=128");
+    files.write("token", TOKEN);
+    let proxy = files.start(&config).await;
+    let mut events = proxy.stream_as(TOKEN, "notes").await;
+    let hoard = join_all((0..200).map(|_| Raw::open(&proxy, ""))).await;
+    eventually("no descriptor is left", async || descriptors(&proxy) >= 128).await;
+    proxy.signal(Signal::SIGHUP);
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    agent.emit_update(1);
+    assert_eq!(events.next().await, Some(Mock::update(1)));
+    drop(hoard);
+    until_served(&proxy, "notes", "out of descriptors").await;
+    eventually("the reload is made up for", async || proxy.metric("legation_config_ok").await == Some(1.0)).await;
+}
+
+#[tokio::test]
+#[ignore = "run by tests/run-faults"]
+async fn on_a_full_disk_only_new_private_tasks_are_refused() {
+    let agent = tireless_agent().await;
+    let proxy = Proxy::start(&(private_source("agents.notes", &agent) + &source("agents.open", &agent) + TESTER)).await;
+    let start = async || proxy.call("notes", &send("hi")).await.assert_result()["task"]["id"].clone();
+    let limit_files =
+        |bytes| rlimit::prlimit(proxy.pid() as i32, Resource::FSIZE, Some((bytes, rlimit::INFINITY)), None).unwrap();
+    let earlier = start().await;
+    limit_files(0);
+    let won = start().await;
+    proxy.call("notes", &send("hi")).await.assert_refused(503, "STATE_UNAVAILABLE");
+    proxy.call("open", &send("hi")).await.assert_result();
+    about(&proxy, "GetTask", &earlier).await.assert_result();
+    limit_files(rlimit::INFINITY);
+    until_served(&proxy, "notes", "a disk that takes no byte").await;
+    about(&proxy, "GetTask", &won).await.assert_result();
+}
+
+#[tokio::test]
+#[ignore = "run by tests/run-faults"]
+async fn without_dns_cards_and_other_agents_are_served() {
+    let (agent, dns) = (tireless_agent().await, DnsServer::start(&["127.0.0.1"]).await);
+    let named = source("agents.named", &agent.replace("127.0.0.1", "agent.example"));
+    let egress = format!("[egress]\ndns_servers = [\"{}\"]\n[catalog]\nrefresh_secs = 1\n", dns.address);
+    let proxy = Proxy::start(&(named + &source("agents.notes", &agent) + &egress + TESTER + QUIET)).await;
+    dns.fall_silent();
+    let outage = async { proxy.call("named", &send("hi")).await.assert_refused(502, "UPSTREAM_UNREACHABLE") };
+    under_load(async |_| _ = proxy.call("notes", &send("hi")).await.assert_result(), outage).await;
+    assert_eq!(proxy.card("named").await.status, 200);
+    dns.answer(&["127.0.0.1"]);
+    until_served(&proxy, "named", "silent DNS").await;
+}
