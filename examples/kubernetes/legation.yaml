@@ -13,9 +13,13 @@ data:
     threads = 2
     # Above the time for which the ingress keeps an idle connection.
     header_timeout_secs = 75
+    # The ingress's addresses, or all clients share one limit.
+    trusted_proxies = ["10.0.0.0/8"]
 
     [state]
     redis_url = "redis://:${REDIS_PASSWORD}@legation-redis:6379"
+    # No more than Redis's maxmemory.
+    max_bytes = 1073741824
 
     [log]
     format = "json"

@@ -44,17 +44,18 @@ pub fn run(path: PathBuf, upgrades: bool) -> Result<(), Errors> {
     let sockets = match bound {
         Some(sockets) => sockets,
         None => {
-            // It is to have its cards before it gets its first call.
+            // It is to have its cards and its store before it gets its first call.
             while !supervisor.live().is_ready() {
-                if interrupt.answer() || terminate.answer() {
-                    return Ok(());
-                }
                 supervisor.step(IDLE_CHECK_INTERVAL);
             }
-            Sockets::inherit(&listeners, &upgrade_socket(&supervisor))?
+            background.block_on(supervisor.live().store.pairings(None))?;
+            Sockets::inherit(&listeners, &upgrade_socket(&supervisor), || interrupt.answer() || terminate.answer())?
         }
     };
     let server = Server::start(&sockets, supervisor.live())?;
+    if upgrades {
+        Sockets::acknowledge(&upgrade_socket(&supervisor))?;
+    }
     supervisor.deliver_webhooks(true);
     let [admin, grpc] = [listeners.admin, listeners.grpc].map(|address| address.map(tracing::field::display));
     tracing::info!(listen = %listeners.public, admin, grpc, %catalog, open_files, "legation {} is serving", env!("CARGO_PKG_VERSION"));
@@ -84,19 +85,26 @@ pub fn run(path: PathBuf, upgrades: bool) -> Result<(), Errors> {
     tracing::info!(drain_secs = drain.as_secs(), "stopping");
     supervisor.begin_drain();
     server.stop_accepting();
-    wait_until_idle(&mut supervisor, drain, &interrupt);
+    wait_until_idle(&mut supervisor, drain, &interrupt, &terminate);
     supervisor.end_open_calls();
-    wait_until_idle(&mut supervisor, FAREWELL, &interrupt);
+    wait_until_idle(&mut supervisor, FAREWELL, &interrupt, &terminate);
+    if let records @ 1.. = supervisor.live().store.unwritten() {
+        tracing::error!(records, "records that the store did not take are lost");
+    }
     tracing::info!("stopped");
     background.shutdown_background();
     Ok(())
 }
 
 /// Keeps supervising meanwhile: a token revoked during a drain still ends its streams.
-fn wait_until_idle(supervisor: &mut Supervisor, patience: Duration, interrupt: &Doorbell) {
-    let deadline = Instant::now() + patience;
+fn wait_until_idle(supervisor: &mut Supervisor, patience: Duration, interrupt: &Doorbell, terminate: &Doorbell) {
+    let mut deadline = Instant::now() + patience;
     while Instant::now() < deadline && !interrupt.answer() {
         supervisor.step(IDLE_CHECK_INTERVAL);
+        if terminate.answer() {
+            deadline =
+                deadline.min(Instant::now() + supervisor.live().snapshot().setup.config.server.drain_secs.duration());
+        }
         if supervisor.live().is_idle() {
             return;
         }

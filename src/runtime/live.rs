@@ -83,7 +83,7 @@ impl Live {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.metrics.open_connections.get() == 0 && self.hosted.count() == 0
+        self.metrics.open_connections.get() == 0 && self.hosted.count() == 0 && self.store.unwritten() == 0
     }
 
     pub fn is_ready(&self) -> bool {

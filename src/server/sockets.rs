@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{IntoRawFd, RawFd};
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixListener;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -35,7 +35,7 @@ impl Sockets {
     }
 
     /// Waits about a minute for [`Self::hand_over`] in another process.
-    pub fn inherit(listeners: &Listeners, path: &Path) -> Result<Self, String> {
+    pub fn inherit(listeners: &Listeners, path: &Path, is_called_off: impl Fn() -> bool) -> Result<Self, String> {
         let unusable = |why: String| format!("cannot use {} as `upgrade_socket`: {why}", path.display());
         if fs::symlink_metadata(path).is_ok_and(|file| !file.file_type().is_socket()) {
             return Err(unusable("a file is there".into()));
@@ -45,22 +45,33 @@ impl Sockets {
         UnixListener::bind(path).map_err(|error| unusable(error.to_string()))?;
         tracing::info!("ready to take over; send SIGQUIT to the old process");
         let mut inherited = Fds::new();
-        if !(0..RECEIVE_ATTEMPTS).any(|_| inherited.get_from_sock(&*path.to_string_lossy()).is_ok()) {
-            return Err("no process handed over its listeners".into());
+        for _ in 0..RECEIVE_ATTEMPTS {
+            let received = inherited.get_from_sock(&*path.to_string_lossy());
+            if is_called_off() {
+                break;
+            }
+            if received.is_ok() {
+                return Self::complete(listeners, inherited);
+            }
         }
-        Self::complete(listeners, inherited)
+        Err("the upgrade was called off, or no process handed over its listeners".into())
     }
 
-    /// Returns once the new process has them. Until then, and after an error, this one serves on.
+    /// Tells the old process that this one is serving.
+    pub fn acknowledge(path: &Path) -> std::io::Result<()> {
+        fs::write(receipt(path), "")
+    }
+
+    /// Returns once the new process serves. Until then, and after an error, this one serves on.
     pub fn hand_over(&self, path: &Path) -> Result<(), String> {
+        drop(fs::remove_file(receipt(path)));
         let mut descriptors = Fds::new();
         self.0.iter().for_each(|socket| descriptors.add(socket.address.to_string(), socket.descriptor));
         descriptors.send_to_sock(&*path.to_string_lossy()).map_err(|_| "no `legation run --upgrade` is waiting")?;
-        // The receiver removes the file when it is done.
         let deadline = Instant::now() + HAND_OVER_PATIENCE;
-        while path.exists() {
+        while fs::remove_file(receipt(path)).is_err() {
             if Instant::now() > deadline {
-                return Err("the new process did not take the listeners".into());
+                return Err("the new process did not start to serve".into());
             }
             thread::sleep(Duration::from_millis(20));
         }
@@ -83,4 +94,8 @@ impl Sockets {
         };
         wanted.map(socket).collect::<Result<_, String>>().map(Self)
     }
+}
+
+fn receipt(socket: &Path) -> PathBuf {
+    socket.with_added_extension("taken")
 }

@@ -89,6 +89,9 @@ pub trait Store: Send + Sync {
     /// A larger hosted task could crowd out every other record.
     fn max_body_bytes(&self) -> usize;
 
+    /// How many records wait in memory for the store to recover.
+    fn unwritten(&self) -> usize;
+
     /// Why records cannot be written at present.
     fn trouble(&self) -> Option<String>;
 }
@@ -140,19 +143,25 @@ pub enum Record {
 }
 
 impl Record {
+    /// Of a context that no agent has answered in.
+    fn is_callers_claim(&self) -> bool {
+        matches!(self, Self::Context { replica: None, .. })
+    }
+
     fn queues(&self) -> bool {
         matches!(self, Self::Notification { .. } | Self::End { .. })
     }
 
     /// Whether the store keeps trying after a failure. For the others, that is up to their maker.
     fn is_retried(&self) -> bool {
-        !matches!(
-            self,
-            Self::Pairing(_)
-                | Self::End { .. }
-                | Self::Notification { .. }
-                | Self::Webhook(Webhook { task_id: None, .. })
-        )
+        !self.is_callers_claim()
+            && !matches!(
+                self,
+                Self::Pairing(_)
+                    | Self::End { .. }
+                    | Self::Notification { .. }
+                    | Self::Webhook(Webhook { task_id: None, .. })
+            )
     }
 }
 

@@ -28,9 +28,8 @@ pub async fn deliver_forever(store: Arc<dyn Store>, way_out: impl Fn(&Webhook) -
     let mut attempts = FuturesUnordered::new();
     let mut in_flight = HashMap::new();
     loop {
-        // An outcome that cannot be recorded would be repeated without pause.
         // A courier with its hands full still asks, which keeps its deliveries from other proxies.
-        while store.trouble().is_none() {
+        loop {
             let limit = SHARE.min(MAX_IN_FLIGHT - in_flight.len());
             let due = store.due(busy(&in_flight), limit).await.unwrap_or_default();
             let is_all = due.len() < limit.max(1);

@@ -18,6 +18,9 @@ use crate::store::{Host, Record, Store, Task, Unavailable, Webhook};
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 /// For a task that another process runs.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// Of one result, by a store that takes other records.
+const MAX_REFUSALS: usize = 8;
+const TOO_LARGE: &str = "The agent finished, but its answer is too large to keep.";
 
 pub struct Hosted {
     store: Arc<dyn Store>,
@@ -76,10 +79,14 @@ impl Hosted {
     }
 
     pub async fn finish(&self, running: &Running, outcome: Outcome) {
-        let (record, task) = self.conclude(running.record.clone(), outcome);
+        let ((mut record, mut task), mut refusals) = (self.conclude(running.record.clone(), outcome), 0);
         let ended = loop {
             if let Ok(ended) = self.record_end(&running.source, &record, &task).await {
                 break ended;
+            }
+            refusals = if self.store.trouble().is_none() { refusals + 1 } else { 0 };
+            if refusals == MAX_REFUSALS {
+                (record, task) = self.conclude(record, Outcome::Failed(TOO_LARGE.into()));
             }
             // Until it is on record, the result is only here.
             running.current.send_replace(task.clone());
@@ -152,7 +159,7 @@ impl Hosted {
         record.status_at = Utc::now().timestamp_micros().max(record.status_at);
         let mut task = render(&record, outcome);
         if Json::Object(task.clone()).to_vec().len() > self.store.max_body_bytes() {
-            task = render(&record, Outcome::Failed("The agent finished, but its answer is too large to keep.".into()));
+            task = render(&record, Outcome::Failed(TOO_LARGE.into()));
         }
         record.state = State::of(&task).unwrap_or(State::FAILED);
         (record, task)

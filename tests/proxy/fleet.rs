@@ -188,3 +188,43 @@ fn a_mistyped_redis_url_is_named_and_not_quoted() {
         );
     }
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_full_redis_is_still_read_and_its_queue_delivered() {
+    let (redis, agent, receiver) = (RedisServer::start(&[]), Mock::agent().await, Receiver::start().await);
+    let [proxy] = fleet(&redis, &(private_source("agents.notes", &agent.url) + HOSTED)).await;
+    let mut call = send("hi");
+    call["params"]["configuration"] = json!({ "taskPushNotificationConfig": { "url": receiver.url } });
+    receiver.set_down(true);
+    let id = proxy.call("notes", &call).await.assert_result()["task"]["id"].clone();
+    redis.command("CONFIG SET maxmemory 1");
+    proxy.log_line("Redis is full").await;
+    receiver.set_down(false);
+    assert_eq!(receiver.until(1).await[0].json["task"]["id"], id);
+    about(&proxy, "GetTask", &id).await.assert_result();
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_drain_waits_for_records_that_redis_has_not_taken() {
+    let (mut redis, agent) = (RedisServer::start(&[]), Mock::agent().await);
+    let [mut leaving, staying] = fleet(&redis, &private_source("agents.notes", &agent.url)).await;
+    let outage = async {
+        agent.until_open_calls(1).await;
+        redis.kill();
+        agent.release();
+    };
+    let call = send("hang");
+    tokio::join!(leaving.call("notes", &call), outage).0.assert_result();
+    leaving.signal(Signal::SIGTERM);
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    redis.restart();
+    let mut intrusion = send("hi");
+    intrusion["params"]["message"]["contextId"] = json!("c1");
+    let intrude = async || staying.call_as("other-token", "notes", &intrusion).await;
+    eventually("it recovers", async || intrude().await.status != 503).await;
+    intrude().await.assert_refused(200, "CONTEXT_DENIED");
+    about(&staying, "GetTask", &json!("t1")).await.assert_result();
+    assert!(leaving.exit_status().await.success());
+}

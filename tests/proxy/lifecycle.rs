@@ -110,9 +110,11 @@ async fn an_upgrade_refuses_no_connection_and_open_work_ends_in_the_old_process(
 }
 
 #[tokio::test]
-async fn without_a_successor_sigquit_changes_nothing() {
-    let proxy = Proxy::before(&Mock::agent().await).await;
-    proxy.signal(Signal::SIGQUIT);
-    proxy.log_line("the upgrade failed").await;
+async fn a_failed_upgrade_leaves_the_old_process_serving() {
+    let agent = Mock::agent().await;
+    let mut proxy = Proxy::before(&agent).await;
+    let taken = format!("grpc_listen = \"{}\"\n", agent.url.trim_start_matches("http://"));
+    proxy.rewrite(&(taken + &source("agents.notes", &agent.url) + TESTER)).await;
+    assert_eq!(proxy.fail_to_upgrade().await.wait().unwrap().code(), Some(1));
     proxy.call("notes", &send("hi")).await.assert_result();
 }

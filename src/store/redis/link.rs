@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Client, RedisError, Script};
+use redis::{AsyncConnectionConfig, Client, RedisError, RedisResult, Script};
 use serde_json::json;
 use tokio::sync::watch;
 
@@ -45,7 +45,12 @@ pub struct Link {
 #[derive(Clone)]
 enum State {
     Connecting,
-    Up { connection: MultiplexedConnection, recovered_at: Option<Instant> },
+    Up {
+        connection: MultiplexedConnection,
+        /// Why it takes no new record. It can still be read, and its queue delivered.
+        full: Option<Unavailable>,
+        recovered_at: Option<Instant>,
+    },
     Down(Unavailable),
 }
 
@@ -63,7 +68,14 @@ impl Link {
     }
 
     pub async fn run(&self, operation: &Operation<'_>) -> Result<Vec<String>, Unavailable> {
-        invoke(&mut self.connection().await?, operation).await.inspect_err(|trouble| self.note_down(trouble))
+        invoke(&mut self.connection().await?, operation).await.map_err(|error| {
+            // One record that is refused says nothing about the others.
+            let (is_refusal, trouble) = (is_out_of_memory(&error), error.into());
+            if !is_refusal {
+                self.note_down(&trouble);
+            }
+            trouble
+        })
     }
 
     pub async fn connection(&self) -> Result<MultiplexedConnection, Unavailable> {
@@ -85,12 +97,16 @@ impl Link {
     }
 
     pub fn trouble(&self) -> Option<Unavailable> {
-        if let State::Down(trouble) = &*self.state.borrow() { Some(trouble.clone()) } else { None }
+        match &*self.state.borrow() {
+            State::Down(trouble) | State::Up { full: Some(trouble), .. } => Some(trouble.clone()),
+            _ => None,
+        }
     }
 
     /// Whether a record that is missing may only be late.
     pub fn is_catching_up(&self) -> bool {
-        matches!(&*self.state.borrow(), State::Up { recovered_at: Some(at), .. } if at.elapsed() < CATCH_UP)
+        self.trouble().is_some()
+            || matches!(&*self.state.borrow(), State::Up { recovered_at: Some(at), .. } if at.elapsed() < CATCH_UP)
     }
 
     /// Ends once the store has been dropped.
@@ -115,30 +131,41 @@ impl Link {
             }
         };
         let heartbeat = Operation::new("heartbeat", json!({ "host": self.host, "format": FORMAT_VERSION }));
-        let format = invoke(&mut connection, &heartbeat).await.map(|format| format.concat());
-        if let Some(format) = format.as_ref().ok().filter(|format| *format != FORMAT_VERSION) {
+        let format = invoke(&mut connection, &heartbeat).await?.concat();
+        if format != FORMAT_VERSION {
             return Err(Unavailable(format!(
                 "the format in Redis is version {format:.16}, and this legation reads version {FORMAT_VERSION}"
             )));
         }
-        // Even if the heartbeat was refused: a full Redis may have room afterwards.
         let retention = self.settings.retention.as_secs();
         let expire = Operation::new("expire", json!({ "retention": retention, "limit": EXPIRY_BATCH }));
         let busy_until = Instant::now() + HEARTBEAT_INTERVAL;
         while !invoke(&mut connection, &expire).await?.is_empty() && Instant::now() < busy_until {}
-        format?;
-        self.flush(&mut connection).await?;
-        match before {
-            State::Up { .. } => return Ok(()),
-            State::Connecting => warn_of_settings(&mut connection).await,
-            State::Down(_) => tracing::info!("Redis answers again"),
+        let room = invoke(&mut connection, &Operation::new("check_room", json!(null))).await;
+        let full = match room.and(self.flush(&mut connection).await) {
+            Err(error) if !is_out_of_memory(&error) => return Err(error.into()),
+            outcome => outcome.err().map(Unavailable::from),
+        };
+        let recovered_at = match (&before, self.trouble(), &full) {
+            (State::Connecting, ..) => {
+                warn_of_settings(&mut connection).await;
+                None
+            }
+            (_, Some(_), None) => {
+                tracing::info!("Redis can be written again");
+                Some(Instant::now())
+            }
+            (State::Up { recovered_at, .. }, None, None) => *recovered_at,
+            _ => None,
+        };
+        if full.is_some() && !matches!(before, State::Up { full: Some(_), .. }) {
+            tracing::error!("Redis is full; private sends get 503");
         }
-        let recovered_at = self.trouble().map(|_| Instant::now());
-        self.state.send_replace(State::Up { connection, recovered_at });
+        self.state.send_replace(State::Up { connection, full, recovered_at });
         Ok(())
     }
 
-    async fn flush(&self, connection: &mut MultiplexedConnection) -> Result<(), Unavailable> {
+    async fn flush(&self, connection: &mut MultiplexedConnection) -> RedisResult<()> {
         loop {
             let Some(record) = self.unwritten().pop_front() else { return Ok(()) };
             if let Err(trouble) = invoke(connection, &Operation::writing(&record, &self.host, &self.settings)).await {
@@ -154,15 +181,20 @@ impl Link {
         }
     }
 
-    fn unwritten(&self) -> MutexGuard<'_, VecDeque<Record>> {
+    pub fn unwritten(&self) -> MutexGuard<'_, VecDeque<Record>> {
         self.unwritten.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-async fn invoke(connection: &mut MultiplexedConnection, operation: &Operation<'_>) -> Result<Vec<String>, Unavailable> {
+async fn invoke(connection: &mut MultiplexedConnection, operation: &Operation<'_>) -> RedisResult<Vec<String>> {
     let mut invocation = SCRIPT.arg(operation.name);
     invocation.arg(operation.arguments.to_string()).arg(&operation.texts);
-    Ok(invocation.invoke_async(connection).await?)
+    invocation.invoke_async(connection).await
+}
+
+/// Redis 6 wraps a script's error in one of its own.
+fn is_out_of_memory(error: &RedisError) -> bool {
+    error.code() == Some("OOM") || error.detail().is_some_and(|detail| detail.contains("OOM command not allowed"))
 }
 
 /// A managed Redis may hide these, and is then left to its operator.

@@ -50,10 +50,14 @@ impl Redis {
         self.link.run(&Operation::new(name, arguments)).await
     }
 
+    fn behind(&self) -> Unavailable {
+        self.link.trouble().unwrap_or_else(|| Unavailable("Redis has only just come back".into()))
+    }
+
     async fn find_tasks(&self, name: &'static str, arguments: Value) -> Result<Vec<Task>, Unavailable> {
         let may_be_late = self.link.is_catching_up();
         match &self.run(name, arguments).await?[..] {
-            [] if may_be_late => Err(Unavailable("Redis has only just come back".into())),
+            [] if may_be_late => Err(self.behind()),
             found => found.iter().map(|json| read_task(json)).collect(),
         }
     }
@@ -62,12 +66,17 @@ impl Redis {
 #[async_trait]
 impl Store for Redis {
     async fn check_writable(&self) -> Result<(), Unavailable> {
-        self.link.connection().await.map(drop)
+        self.link.connection().await?;
+        self.link.trouble().map_or(Ok(()), Err)
     }
 
     async fn put(&self, record: Record) -> Result<Option<Claim>, Unavailable> {
+        // It may be the context of a record that another proxy is about to write.
+        if record.is_callers_claim() && self.link.is_catching_up() {
+            return Err(self.behind());
+        }
         let written = self.link.run(&Operation::writing(&record, &self.link.host, &self.link.settings)).await;
-        if record.queues() {
+        if record.queues() && written.is_ok() {
             self.queued.notify_one();
         }
         if written.is_err() && record.is_retried() {
@@ -123,6 +132,9 @@ impl Store for Redis {
     }
 
     async fn list(&self, query: Query) -> Result<Page, Unavailable> {
+        if self.link.is_catching_up() {
+            return Err(self.behind());
+        }
         let arguments = json!({
             "agent": query.agent,
             "owner": query.owner,
@@ -158,6 +170,10 @@ impl Store for Redis {
 
     fn max_body_bytes(&self) -> usize {
         self.link.settings.max_bytes / 4
+    }
+
+    fn unwritten(&self) -> usize {
+        self.link.unwritten().len()
     }
 
     fn trouble(&self) -> Option<String> {

@@ -1,5 +1,7 @@
 //! Records as the script takes and gives them.
 
+use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use chrono::Utc;
@@ -20,7 +22,7 @@ pub struct Operation<'a> {
     pub name: &'static str,
     pub arguments: Value,
     /// Kept out of the JSON, which the script would have to parse.
-    pub texts: Vec<std::borrow::Cow<'a, str>>,
+    pub texts: Vec<Cow<'a, str>>,
 }
 
 impl<'a> Operation<'a> {
@@ -38,7 +40,10 @@ impl<'a> Operation<'a> {
                 Self::new("put_task", json!({ "task": StoredTask::of(source, task), "host": host })).with(body)
             }
             Record::End { source, task, body, notifications } => {
-                let (webhooks, bodies): (Vec<_>, Vec<_>) = notifications.iter().map(|(key, body)| (key, body)).unzip();
+                // Webhooks of one version all get the same body, which may be large.
+                let bodies: BTreeSet<_> = notifications.iter().map(|(_, body)| body).collect();
+                let webhook = |(key, body): &(String, String)| json!({ "key": key, "body": bodies.iter().position(|it| *it == body) });
+                let webhooks: Value = notifications.iter().map(webhook).collect();
                 let arguments = json!({ "task": StoredTask::of(source, task), "host": host, "webhooks": webhooks });
                 Self::new("end_task", arguments).with([body]).with(bodies)
             }

@@ -108,7 +108,7 @@ impl Store for Sqlite {
         match &*self.health.load_full() {
             Health::Unopened => self.write(None).await.map(drop),
             Health::Writable => Ok(()),
-            Health::Failing(trouble) => Err(trouble.clone()),
+            Health::Failing { trouble, .. } => Err(trouble.clone()),
         }
     }
 
@@ -154,6 +154,8 @@ impl Store for Sqlite {
     }
 
     async fn due(&self, busy: Busy, limit: usize) -> Result<Vec<Delivery>, Unavailable> {
+        // An attempt that cannot be recorded would be repeated without pause.
+        self.trouble().map_or(Ok(()), |trouble| Err(Unavailable(trouble)))?;
         self.read(move |connection| hooks::due(connection, chrono::Utc::now().timestamp_millis(), &busy, limit)).await
     }
 
@@ -173,9 +175,13 @@ impl Store for Sqlite {
         self.max_bytes / 4
     }
 
+    fn unwritten(&self) -> usize {
+        if let Health::Failing { unwritten, .. } = **self.health.load() { unwritten } else { 0 }
+    }
+
     fn trouble(&self) -> Option<String> {
         match &**self.health.load() {
-            Health::Failing(trouble) => Some(trouble.to_string()),
+            Health::Failing { trouble, .. } => Some(trouble.to_string()),
             Health::Unopened | Health::Writable => None,
         }
     }

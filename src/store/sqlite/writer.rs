@@ -26,7 +26,7 @@ pub type Write = (Option<Record>, oneshot::Sender<Result<Option<Claim>, Unavaila
 pub enum Health {
     Unopened,
     Writable,
-    Failing(Unavailable),
+    Failing { trouble: Unavailable, unwritten: usize },
 }
 
 pub struct Writer {
@@ -59,14 +59,15 @@ impl Writer {
 
     fn write_batch(&mut self, batch: Vec<Write>) {
         let outcome = match &**self.health.load() {
-            Health::Failing(trouble) => Err(trouble.clone()),
+            Health::Failing { trouble, .. } => Err(trouble.clone()),
             _ => self.commit(batch.iter().map(|(record, _)| record.as_ref())),
         };
+        let (records, replies): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
+        if outcome.is_err() && self.unwritten.len() < MAX_UNWRITTEN {
+            self.unwritten.extend(records.into_iter().flatten().filter(Record::is_retried));
+        }
         self.note(outcome.as_ref().err());
-        for (index, (record, reply)) in batch.into_iter().enumerate() {
-            if outcome.is_err() && self.unwritten.len() < MAX_UNWRITTEN {
-                self.unwritten.extend(record.filter(Record::is_retried));
-            }
+        for (index, reply) in replies.into_iter().enumerate() {
             drop(reply.send(outcome.as_ref().map(|claims| claims[index].clone()).map_err(Clone::clone)));
         }
     }
@@ -118,13 +119,17 @@ impl Writer {
         }
         let path = self.settings.path.to_string_lossy();
         match (&**self.health.load(), trouble) {
-            (Health::Writable, None) | (Health::Failing(_), Some(_)) => return,
-            (Health::Unopened, None) => {}
-            (Health::Failing(_), None) => tracing::info!(path = &*path, "the state file can be written again"),
+            (Health::Writable, None) => return,
+            (Health::Unopened, None) | (Health::Failing { .. }, Some(_)) => {}
+            (Health::Failing { .. }, None) => tracing::info!(path = &*path, "the state file can be written again"),
             (_, Some(Unavailable(error))) => {
                 tracing::error!(path = &*path, error, "cannot write the state file; private sends get 503")
             }
         }
-        self.health.store(Arc::new(trouble.cloned().map_or(Health::Writable, Health::Failing)));
+        self.health.store(Arc::new(
+            trouble
+                .cloned()
+                .map_or(Health::Writable, |trouble| Health::Failing { trouble, unwritten: self.unwritten.len() }),
+        ));
     }
 }

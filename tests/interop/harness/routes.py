@@ -109,7 +109,15 @@ def fleet(agents: Route, scratch: Path) -> Iterator[Route]:
     server = f'public_base_url = "{base}"\ngrpc_public_address = "{grpc_address}"'
     sources = f'{_sources(agents)}[state]\nredis_url = "redis://127.0.0.1:{redis_port}"\n'
     with ExitStack() as stack:
-        redis = ["redis-server", "--bind", "127.0.0.1", "--port", str(redis_port), "--dir", str(scratch)]
+        redis = [
+            "redis-server",
+            "--bind",
+            "127.0.0.1",
+            "--port",
+            str(redis_port),
+            "--dir",
+            str(scratch),
+        ]
         stack.enter_context(running(redis, redis_port))
         servers = grpc_servers = ""
         for name in "abc":
@@ -119,7 +127,9 @@ def fleet(agents: Route, scratch: Path) -> Iterator[Route]:
             grpc_servers += f"    server {name} {grpc} proto h2\n"
         config = scratch / "haproxy.cfg"
         config.write_text(
-            BALANCER_CONFIG.format(port=port, grpc_address=grpc_address, servers=servers, grpc_servers=grpc_servers)
+            BALANCER_CONFIG.format(
+                port=port, grpc_address=grpc_address, servers=servers, grpc_servers=grpc_servers
+            )
         )
         stack.enter_context(running(["haproxy", "-f", str(config)], f"{base}/readyz"))
         urls = {name: f"{base}/a2a/{name}" for name in agents.urls}
@@ -137,7 +147,9 @@ def chained(inner: Route, scratch: Path) -> Iterator[Route]:
 
 
 @contextmanager
-def legation(sources: str, token: str, scratch: Path, server: str = "") -> Iterator[tuple[str, str]]:
+def legation(
+    sources: str, token: str, scratch: Path, server: str = ""
+) -> Iterator[tuple[str, str]]:
     """Runs the proxy, and gives its base URL and gRPC address."""
     binary = Path(os.environ.get("LEGATION_BIN") or TARGET / "debug/legation").resolve()
     if not binary.is_file():
@@ -145,7 +157,8 @@ def legation(sources: str, token: str, scratch: Path, server: str = "") -> Itera
     port, grpc_address = free_port(), f"127.0.0.1:{free_port()}"
     config = scratch / "legation.toml"
     config.write_text(
-        PROXY_CONFIG.format(port=port, grpc_address=grpc_address, token=token, server=server) + sources
+        PROXY_CONFIG.format(port=port, grpc_address=grpc_address, token=token, server=server)
+        + sources
     )
     base = f"http://127.0.0.1:{port}"
     with running([str(binary), "run", "-c", str(config)], f"{base}/readyz"):

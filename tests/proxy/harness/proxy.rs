@@ -219,12 +219,22 @@ impl Proxy {
 
     /// Starts a new process, and returns the old one once that has handed over.
     pub async fn upgrade(&mut self) -> Child {
+        self.swap_at("stopping").await
+    }
+
+    /// Returns the new process, once the old one has given up on it.
+    pub async fn fail_to_upgrade(&mut self) -> Child {
+        let old = self.swap_at("the upgrade failed").await;
+        std::mem::replace(&mut self.child, old)
+    }
+
+    async fn swap_at(&mut self, last_line: &str) -> Child {
         let count = |proxy: &Self, line| proxy.log().matches(line).count();
-        let (waiting, stopping) = (count(self, "ready to take over"), count(self, "stopping"));
+        let (waiting, stopping) = (count(self, "ready to take over"), count(self, last_line));
         let old = std::mem::replace(&mut self.child, self.files.spawn(&["run", "--upgrade"]));
         eventually("the new process waits", async || count(self, "ready to take over") > waiting).await;
         kill(Pid::from_raw(old.id() as i32), Signal::SIGQUIT).unwrap();
-        eventually("the old process drains", async || count(self, "stopping") > stopping).await;
+        eventually(last_line, async || count(self, last_line) > stopping).await;
         old
     }
 

@@ -9,11 +9,17 @@ local OUTAGE_MS = 2000
 function operations.heartbeat(args)
   local format = call('GET', key('format')) or args.format
   if format == args.format then
+    even_if_full()
     call('SET', key('format'), format)
     call('SET', key('host', args.host), 1, 'PX', HOST_TIMEOUT_MS)
     call('SET', key('steady-since'), call('GET', key('steady-since')) or now_ms, 'PX', OUTAGE_MS)
   end
   return { format }
+end
+
+function operations.check_room()
+  call('SET', key('room'), 1, 'PX', OUTAGE_MS)
+  return DONE
 end
 
 -- Each task's name, and then its host, or '' if that is gone.

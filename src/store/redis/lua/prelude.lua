@@ -22,4 +22,9 @@ local function load(json)
   return json and decode(json) or nil
 end
 
+-- A full Redis refuses a script's first write if that could take memory, and then none of its others.
+local function even_if_full()
+  call('DEL', key('nothing'))
+end
+
 local DONE, REFUSED = { '' }, {}

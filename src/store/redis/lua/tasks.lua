@@ -74,7 +74,7 @@ end
 function operations.end_task(args)
   local known = load(find_task(args.task.source, args.task.id))
   if known and IS_TERMINAL[known.state] then return REFUSED end
-  for position, hook in ipairs(args.webhooks) do enqueue(hook, ARGV[3 + position], args.limits) end
+  for _, hook in ipairs(args.webhooks) do enqueue(hook.key, ARGV[4 + hook.body], args.limits) end
   return put_task(args, known, ARGV[3])
 end
 

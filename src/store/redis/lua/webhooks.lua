@@ -126,6 +126,7 @@ function operations.notify(args)
 end
 
 function operations.attempt(args)
+  even_if_full()
   local delivery = key('delivery', args.id)
   local hook = call('HGET', delivery, 'webhook')
   if hook and given(args.wait_ms) then
@@ -141,6 +142,7 @@ end
 
 -- A delivery that is handed out is due again in a moment, unless its proxy still reports it as busy.
 function operations.due(args)
+  even_if_full()
   local found, is_busy = {}, {}
   for _, caller in ipairs(args.callers) do is_busy[caller] = true end
   for _, id in ipairs(args.deliveries) do
