@@ -45,7 +45,7 @@ pub fn route(data: &[u8]) {
     let (line, body) = text.split_once('\n').unwrap_or((text, ""));
     let Some((method, target)) = line.split_once(' ') else { return };
     let (path, query) = target.split_once('?').map_or((target, None), |(path, query)| (path, Some(query)));
-    if let Some(crate::server::Route::Rest(_, rest)) = crate::server::Route::under("/prefix", path, Some("notes"))
+    if let Some(crate::server::Route::Rest(_, rest)) = crate::server::Route::under("/prefix", path)
         && let Ok(route) = rest::Route::find(&method.parse().unwrap_or(Method::GET), rest, query)
     {
         forward(&Inbound::Rest(route, body.to_owned().into()), Binding::Rest);
@@ -144,9 +144,8 @@ fn assert_json(text: &[u8]) {
 
 #[test]
 fn the_seeds_pass() {
-    let targets: [(_, fn(&[u8])); _] =
-        [("request", request), ("route", route), ("stream", stream), ("card", card), ("translation", translation)];
-    for (name, target) in targets {
+    let targets: [fn(&[u8]); _] = [request, route, stream, card, translation];
+    for (name, target) in ["request", "route", "stream", "card", "translation"].into_iter().zip(targets) {
         let seeds = std::fs::read_dir(format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         assert!(seeds.map(|seed| target(&std::fs::read(seed.unwrap().path()).unwrap())).count() > 0);
     }

@@ -70,7 +70,9 @@ fn print_tour(url: &str, admin_port: u16, config: &Path) {
         ("Be refused, for want of a token", get(format!("-X POST {url}/a2a/poet"))),
         ("See each source's health", get(format!("http://127.0.0.1:{admin_port}/status"))),
     ];
-    println!("\nlegation is serving at {url}. Paste these into another terminal.\n");
+    println!(
+        "\nlegation is serving at {url}. Open that in a browser, where the token is demo-token,\nor paste these into another terminal.\n"
+    );
     for (title, command) in steps {
         println!("# {title}\n{command}\n");
     }

@@ -42,8 +42,12 @@ impl<'a> Envelope<'a> {
         Ok(Self { id: Id(Some(id.into())), members })
     }
 
+    pub fn method(&self) -> std::borrow::Cow<'_, str> {
+        self.members.text("method").unwrap_or_default()
+    }
+
     pub fn operation(&self) -> Result<(Operation, Version), Fault> {
-        let method = self.members.text("method").unwrap_or_default();
+        let method = self.method();
         Operation::from_method(&method).ok_or_else(|| {
             Fault::new(Code::METHOD_NOT_FOUND, format!("`{method:.64}` is not a method of A2A 1.0 or 0.3"))
         })

@@ -25,6 +25,8 @@ mod round_trips;
 mod sighting;
 pub mod sse;
 mod state;
+pub mod swarmclaw;
+pub mod text;
 mod timestamp;
 mod v03;
 

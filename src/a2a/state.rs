@@ -65,6 +65,11 @@ impl State {
         self.is_terminal() || self.is_interrupted()
     }
 
+    /// As people read it, such as `input-required`.
+    pub fn label(self) -> &'static str {
+        NAMES[self.0].1.trim_matches('"')
+    }
+
     pub fn v1_name(self) -> Json<'static> {
         Json::raw(NAMES[self.0].0)
     }

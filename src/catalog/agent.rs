@@ -1,11 +1,13 @@
 //! One published agent: how it is reached, and the card by which it is known.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
 use super::endpoints::endpoints;
 use super::present::Presenter;
+use super::search::Terms;
 use super::{Document, signature};
 use crate::a2a::MAX_HOPS;
 use crate::a2a::card::Card;
@@ -27,6 +29,7 @@ pub struct Served {
     pub card: Card,
     /// Rendered when first asked for: signing thousands of cards would hold up a reload.
     document: OnceLock<Document>,
+    pub(super) terms: OnceLock<Terms>,
 }
 
 impl Agent {
@@ -44,12 +47,18 @@ impl Agent {
         }
         let endpoints = endpoints(upstream, &self.exposure, &self.link.source.reach, &config.public_url)?;
         let card = self.presenter(config).card(upstream);
-        self.served = Some(Served { endpoints, card, document: OnceLock::new() });
+        self.served = Some(Served { endpoints, card, document: OnceLock::new(), terms: OnceLock::new() });
         Ok(())
     }
 
     pub fn is_visible_to(&self, caller: Option<&Caller>) -> bool {
         self.exposure.card_access == CardAccess::Anyone || caller.is_some_and(|caller| caller.is_granted(&self.name))
+    }
+
+    /// The operator's, and those of its exposed skills.
+    pub fn tags(&self) -> BTreeSet<&str> {
+        let skills = self.served.iter().flat_map(|served| &served.card.skills);
+        self.exposure.tags.iter().chain(skills.flat_map(|skill| &skill.tags)).map(String::as_str).collect()
     }
 
     pub fn document(&self, config: &Config) -> Option<Document> {

@@ -8,8 +8,9 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
+use super::fetch::Job;
 use super::roster::Findings;
-use super::survey::{Job, Survey};
+use super::survey::Survey;
 use crate::config::Config;
 use crate::upstream::Link;
 

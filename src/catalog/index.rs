@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::entries::{CARD_TYPE, CATALOG_TYPE};
 use super::locate::{Advertised, below};
 use super::signature;
 use crate::a2a::card::{CATALOG, Card, Interface, JSONRPC};
@@ -16,6 +17,8 @@ const MAX_AGENTS_PER_PEER: usize = 5_000;
 const MAX_ALIAS_BYTES: usize = 192;
 
 pub const CATALOG_PATH: &str = "/.well-known/agents-card.json";
+pub const AI_CATALOG_PATH: &str = "/.well-known/ai-catalog.json";
+pub const ARD_PATH: &str = "/.well-known/ard.json";
 pub const CARD_PATH: &str = "/.well-known/agent-card.json";
 
 pub enum Index {
@@ -24,11 +27,19 @@ pub enum Index {
     Agents(BTreeMap<String, Result<Pointer, String>>),
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Pointer {
     pub card_url: String,
     /// From a catalog, where it says more than the agent's own card.
     pub interface: Option<Interface>,
+    /// The card itself, from a manifest that holds it.
+    pub inline: Option<Result<Arc<Card>, String>>,
+}
+
+impl Pointer {
+    pub fn is_agent(&self) -> bool {
+        !matches!(self.inline, Some(Err(_)))
+    }
 }
 
 impl Index {
@@ -41,9 +52,9 @@ impl Index {
                 catalog_pointers(&card, found_at)
             }
             (Ok(_), _) if body.len() > MAX_CARD_BYTES => return Err("a card of more than 1 MiB".into()),
-            (Ok(card), _) if keys.is_empty() => return Ok(Self::Card(Arc::new(card))),
-            (Ok(_), _) => return Ok(Self::Card(Arc::new(Card::read_declared(&signature::verify(document, keys)?)))),
+            (Ok(card), _) => return verified(card, document, keys).map(Self::Card),
             (Err(_), Some(agents)) => agents.iter().filter_map(list_pointer).collect(),
+            (Err(_), None) if document["entries"].is_array() => manifest_pointers(&document, keys),
             (Err(reason), None) => return Err(format!("not a card: {reason}")),
         };
         by_alias(pointers).map(Self::Agents)
@@ -67,15 +78,59 @@ fn catalog_pointers(catalog: &Card, found_at: &Address) -> Vec<(String, Pointer)
         // Agents that share one URL are told apart by their tenant.
         let name = interface.tenant.as_deref().filter(|_| !parent.ends_with("/a2a")).unwrap_or(last).to_owned();
         let card_url = format!("{folder}{CARD_PATH}");
-        (name, Pointer { card_url, interface: Some(Interface { url, ..interface.clone() }) })
+        (name, Pointer { card_url, interface: Some(Interface { url, ..interface.clone() }), inline: None })
     };
     catalog.interfaces.iter().filter(|it| it.has_binding(JSONRPC)).map(pointer).collect()
+}
+
+fn verified(card: Card, document: Value, keys: &[PublicKey]) -> Result<Arc<Card>, String> {
+    Ok(Arc::new(if keys.is_empty() { card } else { Card::read_declared(&signature::verify(document, keys)?) }))
+}
+
+/// The A2A agents of an AI Catalog or ARD manifest, each in its latest version.
+fn manifest_pointers(manifest: &Value, keys: &[PublicKey]) -> Vec<(String, Pointer)> {
+    let is = |entry: &Value, wanted| entry["type"].as_str().and_then(|it| it.split(';').next()) == Some(wanted);
+    let (mut catalogs, mut entries) = (vec![manifest], Vec::new());
+    while let Some(catalog) = catalogs.pop() {
+        for entry in catalog["entries"].as_array().into_iter().flatten() {
+            if is(entry, CATALOG_TYPE) && entry["data"].is_object() {
+                catalogs.push(&entry["data"]);
+            } else if is(entry, CATALOG_TYPE) || is(entry, CARD_TYPE) {
+                entries.push(entry);
+            }
+        }
+    }
+    entries.sort_by_cached_key(|entry| {
+        let numbers =
+            entry["version"].as_str().unwrap_or_default().split(['v', '.', '-']).filter_map(|it| it.parse().ok());
+        (numbers.collect::<Vec<u64>>(), entry["updatedAt"].as_str())
+    });
+    let latest: BTreeMap<_, _> =
+        entries.into_iter().filter_map(|entry| Some((entry["identifier"].as_str()?, entry))).collect();
+    let pointer = |(identifier, entry): (&str, &Value)| {
+        let data = &entry["data"];
+        let inline = match Card::read(data) {
+            _ if is(entry, CATALOG_TYPE) => {
+                Some(Err("a further catalog; make it a peer of its own, with `card_url`".into()))
+            }
+            _ if entry["url"].is_string() => None,
+            Ok(_) if data.to_string().len() > MAX_CARD_BYTES => Some(Err("a card of more than 1 MiB".into())),
+            Ok(card) => Some(verified(card, data.clone(), keys)),
+            Err(reason) => Some(Err(format!("not a card: {reason}"))),
+        };
+        let card_url = entry["url"].as_str().unwrap_or(identifier).to_owned();
+        (
+            identifier.rsplit([':', '/']).next().unwrap_or_default().to_owned(),
+            Pointer { card_url, interface: None, inline },
+        )
+    };
+    latest.into_iter().map(pointer).collect()
 }
 
 fn list_pointer(agent: &Value) -> Option<(String, Pointer)> {
     let name = agent["name"].as_str()?;
     let card_url = agent["agentCardUrl"].as_str().map_or_else(|| format!("/agents/{name}{CARD_PATH}"), Into::into);
-    Some((name.into(), Pointer { card_url, interface: None }))
+    Some((name.into(), Pointer { card_url, ..Pointer::default() }))
 }
 
 fn by_alias(pointers: Vec<(String, Pointer)>) -> Result<BTreeMap<String, Result<Pointer, String>>, String> {

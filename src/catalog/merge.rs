@@ -1,9 +1,9 @@
 //! All sources' agents under one set of names.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use super::{Agent, Discovery, Listing, Section};
+use super::{Agent, Discovery, Document, Listing, Section};
 use crate::access::Limiters;
 use crate::config::{Caller, Config, Kind, Patterns};
 use crate::upstream::Link;
@@ -15,14 +15,14 @@ pub struct Catalog {
     config: Arc<Config>,
     sections: BTreeMap<Arc<str>, Arc<Section>>,
     agents: HashMap<Arc<str>, Arc<Agent>>,
-    public: Listing,
+    public: [OnceLock<Document>; Listing::COUNT],
     /// Callers with the same grants share a listing.
     by_grants: Mutex<ListingCache>,
 }
 
 #[derive(Default)]
 struct ListingCache {
-    listings: HashMap<Patterns, Listing>,
+    listings: HashMap<Patterns, [Option<Document>; Listing::COUNT]>,
     bytes: usize,
 }
 
@@ -43,13 +43,16 @@ impl Catalog {
         };
         let sections: BTreeMap<_, _> = links.filter(|link| link.source.publishes_any()).map(section).collect();
         let agents = sections.values().flat_map(|section| &section.agents);
-        Self {
-            public: Listing::render(config, agents.clone().map(Arc::as_ref).filter(|agent| agent.is_visible_to(None))),
+        let catalog = Self {
+            public: Default::default(),
             agents: agents.map(|agent| (agent.name.clone(), agent.clone())).collect(),
             config: config.clone(),
             sections,
             by_grants: Mutex::default(),
-        }
+        };
+        // Here, and not on a request thread: most clients ask for this one.
+        catalog.listing(Listing::Catalog, None);
+        catalog
     }
 
     /// A name that could turn out to exist is found too, as an agent without a card.
@@ -64,21 +67,25 @@ impl Catalog {
     }
 
     /// The agents that `caller` may call or, without one, those that anyone may see.
-    pub fn listing(&self, caller: Option<&Caller>) -> Listing {
-        let Some(caller) = caller else { return self.public.clone() };
+    pub fn listed_for<'a>(&'a self, caller: Option<&'a Caller>) -> impl Iterator<Item = &'a Agent> {
+        let agents = self.sections.values().flat_map(|section| section.served()).map(Arc::as_ref);
+        agents.filter(move |agent| caller.map_or_else(|| agent.is_visible_to(None), |it| it.is_granted(&agent.name)))
+    }
+
+    pub fn listing(&self, listing: Listing, caller: Option<&Caller>) -> Document {
+        let (render, slot) = (|| listing.render(&self.config, self.listed_for(caller)), listing as usize);
+        let Some(caller) = caller else { return self.public[slot].get_or_init(render).clone() };
         let cache = || self.by_grants.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(listing) = cache().listings.get(&caller.agents) {
-            return listing.clone();
+        if let Some(document) = cache().listings.get(&caller.agents).and_then(|slots| slots[slot].clone()) {
+            return document;
         }
-        let agents = self.sections.values().flat_map(|section| section.agents.iter().map(Arc::as_ref));
-        let listing = Listing::render(&self.config, agents.filter(|agent| caller.is_granted(&agent.name)));
+        let document = render();
         let mut cache = cache();
-        if cache.bytes + listing.bytes() > MAX_CACHED_LISTING_BYTES {
+        if cache.bytes + document.body.len() > MAX_CACHED_LISTING_BYTES {
             *cache = ListingCache::default();
         }
-        cache.bytes += listing.bytes();
-        cache.listings.insert(caller.agents.clone(), listing.clone());
-        listing
+        cache.bytes += document.body.len();
+        cache.listings.entry(caller.agents.clone()).or_default()[slot].insert(document).clone()
     }
 
     pub fn sections(&self) -> &BTreeMap<Arc<str>, Arc<Section>> {

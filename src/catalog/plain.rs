@@ -37,11 +37,6 @@ impl Catalog {
     }
 
     fn plain_cards(&self, caller: &Caller, config: &Config) -> Value {
-        let agents = self
-            .sections()
-            .values()
-            .flat_map(|section| section.served())
-            .filter(|agent| caller.is_granted(&agent.name));
-        agents.filter_map(|agent| agent.plain_json(config)).collect()
+        self.listed_for(Some(caller)).filter_map(|agent| agent.plain_json(config)).collect()
     }
 }

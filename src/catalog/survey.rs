@@ -5,30 +5,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
-use http::StatusCode;
-use tokio::sync::Semaphore;
 
-use super::index::{CARD_PATH, CATALOG_PATH, Index, MAX_CARD_BYTES, MAX_CATALOG_BYTES, Pointer};
-use super::locate::{Advertised, below};
+use super::fetch::{Held, Job, Miss, accept_index, card_addresses, fetch, fetch_card, locations};
+use super::index::{Index, MAX_CARD_BYTES, MAX_CATALOG_BYTES, Pointer};
 use super::roster::{Entry, Roster};
 use crate::a2a::card::{Card, Interface, JSONRPC};
-use crate::config::{Address, Config, Kind, Source};
-use crate::egress::DialError;
-use crate::upstream::{Failure, Fetched, Link, Validators, explain};
+use crate::config::Kind;
 
 const MAX_FETCHES_PER_SOURCE: usize = 8;
 const MAX_CARD_BYTES_PER_PEER: usize = 64 << 20;
 /// How often a long round shows what it has so far.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
-
-/// Across all sources. Far above the number per source, so that slow ones cannot use them up.
-static FETCH_SLOTS: Semaphore = Semaphore::const_new(512);
-
-#[derive(Clone)]
-pub struct Job {
-    pub link: Arc<Link>,
-    pub config: Arc<Config>,
-}
 
 /// What one round remembers for the next.
 #[derive(Default)]
@@ -40,27 +27,6 @@ pub struct Survey {
     withdrawn: bool,
     /// A likelier place than the index's answered with an error.
     provisional: bool,
-}
-
-struct Held<T> {
-    content: T,
-    address: Address,
-    validators: Validators,
-    bytes: usize,
-    confirmed: Instant,
-}
-
-#[derive(Clone, thiserror::Error, Debug)]
-enum Miss {
-    #[error("{0}")]
-    Gone(String),
-    #[error("{0}")]
-    Unusable(String),
-    /// The server answered with an error.
-    #[error("{0}")]
-    Refused(String),
-    #[error("{0}")]
-    Silent(String),
 }
 
 impl Survey {
@@ -96,10 +62,15 @@ impl Survey {
         let entry =
             |alias, pointer: &Result<Pointer, String>| match (pointer, self.cards.get(alias), self.misses.get(alias)) {
                 (Err(reason), ..) => Entry::Withheld(reason.clone()),
+                (Ok(Pointer { inline: Some(Ok(card)), .. }), ..) => Entry::Card(card.clone(), None),
+                (Ok(Pointer { inline: Some(Err(what)), .. }), ..) => Entry::Withheld(format!("its entry is {what}")),
                 (Ok(pointer), Some(held), miss) => {
                     Entry::Card(as_listed(&held.content, pointer), miss.map(Miss::to_string))
                 }
-                (_, None, Some(Miss::Gone(reason) | Miss::Unusable(reason))) => Entry::Withheld(reason.clone()),
+                (_, None, Some(Miss::Unusable(reason))) => Entry::Withheld(reason.clone()),
+                (_, None, Some(Miss::Gone(reason))) => {
+                    Entry::Withheld(format!("{reason}; a card on another host needs `extra_origins`"))
+                }
                 (_, None, miss) => Entry::Awaited(miss.map(Miss::to_string)),
             };
         Some(agents.iter().map(|(alias, pointer)| (Some(alias.clone()), entry(alias, pointer))).collect())
@@ -135,24 +106,19 @@ impl Survey {
             misses.iter().filter(|miss| !matches!(miss, Miss::Gone(_))).map(Miss::to_string).collect();
         Err(match &misses[..] {
             [only] => only.to_string(),
-            _ if telling.is_empty() => format!("{} serves no card: every usual path is 404", source.reach.base_url),
+            _ if telling.is_empty() => format!(
+                "{} serves no card: every usual path is 404; check `base_url`, or set `card_url`",
+                source.reach.base_url
+            ),
             _ => telling.join("; "),
         })
     }
 
     async fn fetch_cards(&mut self, job: &Job, progress: impl Fn(&Self)) {
-        let source = &job.link.source;
-        let mut wanted = HashMap::new();
-        if let Some(Held { content: Index::Agents(agents), .. }) = &self.index {
-            for (alias, pointer) in agents.iter().filter(|(alias, _)| source.publishes(alias)) {
-                let Ok(pointer) = pointer else { continue };
-                let address = Advertised::split(&pointer.card_url).locate(&source.reach, &job.config.public_url);
-                wanted.insert(
-                    alias.clone(),
-                    address.map_err(|why| Miss::Unusable(format!("its card's URL is refused: {why}"))),
-                );
-            }
-        }
+        let wanted = match &self.index {
+            Some(Held { content: Index::Agents(agents), .. }) => card_addresses(job, agents),
+            _ => HashMap::new(),
+        };
         self.cards.retain(|alias, held| wanted.get(alias).is_some_and(|it| it.as_ref().ok() == Some(&held.address)));
         self.misses.retain(|alias, _| wanted.contains_key(alias));
         let mut fetches = Vec::new();
@@ -191,74 +157,6 @@ impl Survey {
         self.misses.extend(miss.map(|miss| (alias.clone(), miss)));
         self.cards.extend(card.map(|card| (alias, card)));
     }
-}
-
-/// Where a source's index may be, likeliest first.
-fn locations(source: &Source) -> Vec<Address> {
-    if let Some(address) = &source.reach.card_url {
-        return vec![address.clone()];
-    }
-    let base = &source.reach.base_url;
-    let paths: &[&str] = match source.kind {
-        Kind::Agent => &[CARD_PATH, "/.well-known/agent.json"],
-        Kind::Peer => &[CATALOG_PATH, CARD_PATH, "/.well-known/agent.json", "/agents"],
-    };
-    let at_origin = base.with_target(CARD_PATH).filter(|_| !base.folder().is_empty());
-    paths.iter().filter_map(|path| base.join(path)).chain(at_origin).collect()
-}
-
-fn accept_index(source: &Source, index: Held<Index>) -> Result<Held<Index>, Miss> {
-    let folder = source.reach.base_url.folder();
-    let at_origin = source.reach.card_url.is_none() && !folder.is_empty() && index.address.path() == CARD_PATH;
-    let is_under_base = |interface: &Interface| below(Advertised::split(&interface.url).path, folder).is_some();
-    let reason = match &index.content {
-        Index::Card(card) if at_origin && card.interfaces.iter().any(is_under_base) => return Ok(index),
-        _ if at_origin => "describes an agent outside `base_url`",
-        Index::Agents(_) if source.kind == Kind::Agent => "lists several agents; move this source under `peers`",
-        _ => return Ok(index),
-    };
-    Err(Miss::Unusable(format!("{} {reason}", index.address)))
-}
-
-async fn fetch_card(
-    job: &Job,
-    address: Result<Address, Miss>,
-    known: Option<Validators>,
-) -> Result<Option<Held<Arc<Card>>>, Miss> {
-    match fetch(job, &address?, known.as_ref(), MAX_CARD_BYTES).await? {
-        Some(Held { content: Index::Card(content), address, validators, bytes, confirmed }) => {
-            Ok(Some(Held { content, address, validators, bytes, confirmed }))
-        }
-        Some(Held { address, .. }) => Err(Miss::Unusable(format!("{address} is a list of agents, not a card"))),
-        None => Ok(None),
-    }
-}
-
-/// `None` if the document is as `known` says.
-async fn fetch(
-    job: &Job,
-    address: &Address,
-    known: Option<&Validators>,
-    max_bytes: usize,
-) -> Result<Option<Held<Index>>, Miss> {
-    let _slot = FETCH_SLOTS.acquire().await;
-    let fetched = job.link.fetch(address, known, max_bytes).await.map_err(|failure| {
-        let reason = format!("{address}: {failure}");
-        match failure {
-            Failure::NotSent(DialError::Denied(denied)) => {
-                Miss::Silent(explain(&job.link.source.place.at("base_url"), address.origin(), &denied).to_string())
-            }
-            Failure::NotSent(error) => Miss::Silent(error.to_string()),
-            Failure::TimedOut(_) | Failure::HomeUnreachable(_) | Failure::NoToken(_) => Miss::Silent(reason),
-            Failure::Status { status: StatusCode::NOT_FOUND | StatusCode::GONE, .. } => Miss::Gone(reason),
-            Failure::Status { .. } | Failure::CutOff => Miss::Refused(reason),
-            Failure::Garbled(_) | Failure::Overflow(_) => Miss::Unusable(reason),
-        }
-    })?;
-    let Fetched::Document(body, validators) = fetched else { return Ok(None) };
-    let content = Index::read(&body, address, &job.link.verify_keys)
-        .map_err(|what| Miss::Unusable(format!("{address} is {what}")))?;
-    Ok(Some(Held { content, address: address.clone(), validators, bytes: body.len(), confirmed: Instant::now() }))
 }
 
 /// A catalog says where an agent is; the agent's card says which versions it speaks there.

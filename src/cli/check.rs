@@ -1,25 +1,67 @@
-//! `legation check`: the same build as a start or a reload, without the network.
+//! `legation check`: the same build as a start or a reload. Only `--probe` uses the network.
 
 use std::io::{self, Write};
-use std::path::Path;
 use std::sync::Arc;
 
-use super::Errors;
+use clap::Args;
+use serde_json::json;
+
+use super::{ConfigFile, Errors, Format, counted, status, terminal};
 use crate::config::{self, Inputs, Kind};
 use crate::egress::Connector;
-use crate::runtime::Setup;
+use crate::runtime::{self, Setup, SourceStatus};
 use crate::telemetry::printable;
 
-pub fn check(path: &Path, strict: bool) -> Result<(), Errors> {
+#[derive(Args)]
+pub struct Check {
+    #[command(flatten)]
+    file: ConfigFile,
+    /// Fail on warnings too
+    #[arg(long)]
+    strict: bool,
+    /// Also contact every published source, and fail if one does
+    #[arg(long)]
+    probe: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn check(Check { file, strict, probe, format }: Check) -> Result<(), Errors> {
+    let report = |errors: &[String], warnings: &[String], sources: &[SourceStatus]| {
+        let report = json!({ "ok": errors.is_empty(), "errors": errors, "warnings": warnings, "sources": sources });
+        terminal::print_json(&format!("{report:#}"))
+    };
     let mut inputs = Inputs::default();
-    let config = Arc::new(config::load(path, None, &mut inputs)?);
+    let config = match config::load(&file.config, None, &mut inputs) {
+        Ok(config) => Arc::new(config),
+        Err(errors) if format.json => {
+            return report(&errors.lines(), &[], &[]).map_err(Into::into).and(Err(errors.into()));
+        }
+        Err(errors) => return Err(errors.into()),
+    };
     let setup = Setup::build(config.clone(), &Connector::new()?, None, &mut inputs);
-    let warnings = setup.warnings_with(&setup.catalog(None, None));
-    for warning in warnings.lines() {
-        writeln!(io::stderr(), "warning: {warning}")?;
+    let catalog = if probe { runtime::discover(&setup).await } else { setup.catalog(None, None) };
+    let mut sources = Vec::new();
+    if probe {
+        runtime::probe(&setup, &catalog).await;
+        sources = SourceStatus::all(&setup, &catalog);
     }
+    let warnings = setup.warnings_with(&catalog);
+    let failing = sources.iter().filter(|it| it.state == "starting" || it.problems().next().is_some()).count();
+    let mut errors = Vec::from_iter((failing > 0).then(|| format!("{} failed the probe", counted(failing, "source"))));
     if strict && !warnings.is_empty() {
-        return Err(format!("--strict allows no warning, and found {}", counted(warnings.count(), "warning")).into());
+        errors.push(format!("--strict allows no warning, and found {}", counted(warnings.count(), "warning")));
+    }
+    if format.json {
+        report(&errors, &warnings.lines(), &sources)?;
+    } else {
+        warnings.lines().iter().try_for_each(|warning| writeln!(io::stderr(), "warning: {warning}"))?;
+        if probe {
+            status::print(&sources, sources.iter().flat_map(SourceStatus::problems))?;
+        }
+    }
+    if !errors.is_empty() || format.json {
+        return if errors.is_empty() { Ok(()) } else { Err(Errors(errors)) };
     }
     let sources = |kind| config.sources.values().filter(|source| source.kind == kind).count();
     let counts = [
@@ -28,9 +70,5 @@ pub fn check(path: &Path, strict: bool) -> Result<(), Errors> {
         counted(config.callers.len(), "caller"),
         counted(warnings.count(), "warning"),
     ];
-    Ok(writeln!(io::stdout(), "{} is valid: {}", printable(&path.to_string_lossy()), counts.join(", "))?)
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+    Ok(writeln!(io::stdout(), "{} is valid: {}", printable(&file.config.to_string_lossy()), counts.join(", "))?)
 }

@@ -1,9 +1,17 @@
 //! The command line: one file per command.
 
 mod check;
+mod client;
+mod discover;
+mod init;
+mod mcp;
 mod pair;
 mod run;
+mod send;
+mod status;
 mod table;
+mod task;
+mod terminal;
 mod token;
 
 use std::ffi::OsString;
@@ -12,9 +20,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
-use crate::config::Diagnostics;
+use crate::config::{self, Diagnostics};
 use crate::egress::{Connector, Dialer, Dns, Guard};
 use crate::store::Unavailable;
 use crate::telemetry::printable;
@@ -29,6 +37,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Look at some URLs, and write a first config for them
+    Init(init::Init),
     /// Serve, and reload whenever the config changes
     Run {
         #[command(flatten)]
@@ -37,19 +47,29 @@ enum Command {
         #[arg(long)]
         upgrade: bool,
     },
-    /// Check the config without using the network
-    Check {
-        #[command(flatten)]
-        file: ConfigFile,
-        /// Fail on warnings too
-        #[arg(long)]
-        strict: bool,
-    },
+    /// Check the config, and with --probe its sources
+    Check(check::Check),
+    /// Show a running proxy's sources, agents and errors
+    Status(status::Options),
     /// Make a token for a caller, and the line that admits it
     Token,
     /// Let a partner join with a single-use code, or join one
     #[command(subcommand)]
     Pair(pair::Pair),
+    /// List or search the agents of a proxy
+    Discover(discover::Discover),
+    /// Send a message to an agent, and print its answer
+    Send(send::Options),
+    /// Show a task
+    Task(task::Which),
+    /// Cancel a task
+    Cancel(task::Which),
+    /// Offer a proxy's agents as MCP tools, on standard input and output
+    Mcp(mcp::Mcp),
+    /// Print the config's JSON Schema, for editors
+    Schema,
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -57,6 +77,13 @@ struct ConfigFile {
     /// The main config file, in TOML or YAML
     #[arg(short, long, value_name = "FILE", env = "LEGATION_CONFIG", default_value = "legation.toml")]
     config: PathBuf,
+}
+
+#[derive(Args)]
+struct Format {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
 }
 
 /// Why a command failed, a line for each cause.
@@ -86,6 +113,17 @@ impl From<Unavailable> for Errors {
     }
 }
 
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn print_completions(shell: clap_complete::Shell) -> Result<(), Errors> {
+    // Through a buffer, since the generator panics on a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "legation", &mut script);
+    Ok(io::stdout().write_all(&script)?)
+}
+
 fn block_on<T>(work: impl Future<Output = Result<T, Errors>>) -> Result<T, Errors> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }
@@ -99,9 +137,18 @@ fn direct_dialer() -> Result<Dialer, Errors> {
 pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> ExitCode {
     let outcome = match Cli::parse_from(arguments).command {
         Command::Run { file, upgrade } => run::run(file.config, upgrade),
-        Command::Check { file, strict } => check::check(&file.config, strict),
+        Command::Init(options) => block_on(init::init(options)),
+        Command::Check(options) => block_on(check::check(options)),
+        Command::Status(options) => block_on(status::status(options)),
         Command::Token => token::token(),
         Command::Pair(command) => pair::pair(command),
+        Command::Discover(options) => block_on(discover::discover(options)),
+        Command::Send(options) => block_on(send::send(options)),
+        Command::Task(options) => block_on(task::task(options)),
+        Command::Cancel(options) => block_on(task::cancel(options)),
+        Command::Mcp(options) => block_on(mcp::mcp(options)),
+        Command::Schema => writeln!(io::stdout(), "{:#}", config::json_schema()).map_err(Into::into),
+        Command::Completions { shell } => print_completions(shell),
     };
     let Err(Errors(causes)) = outcome else { return ExitCode::SUCCESS };
     causes.iter().for_each(|cause| drop(writeln!(io::stderr(), "error: {cause}")));

@@ -10,7 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::Errors;
 use crate::config::{self, Inputs};
 use crate::egress::Connector;
-use crate::runtime::{Doorbell, Supervisor};
+use crate::runtime::{Doorbell, Supervisor, export_traces};
 use crate::server::{Server, Sockets};
 use crate::store;
 use crate::telemetry::log;
@@ -91,6 +91,7 @@ pub fn run(path: PathBuf, upgrades: bool) -> Result<(), Errors> {
     if let records @ 1.. = supervisor.live().store.unwritten() {
         tracing::error!(records, "records that the store did not take are lost");
     }
+    drop(background.block_on(async { tokio::time::timeout(FAREWELL, export_traces(supervisor.live())).await }));
     tracing::info!("stopped");
     background.shutdown_background();
     Ok(())

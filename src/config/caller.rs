@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::policy::Policies;
@@ -13,7 +14,7 @@ use super::{Diagnostic, Diagnostics, Issuer, Kind, Membership, Patterns, Place, 
 /// The caller of token-less calls when `require_pairing` is off.
 pub const ANONYMOUS: &str = "anonymous";
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq, Eq)]
 #[serde(rename_all = "lowercase")]
 pub enum Scope {
     Read,

@@ -71,6 +71,11 @@ pub(super) fn compile(
     let signing_key = signing_key.and_then(|key| {
         if signing.is_some() { &mut rejected_keys } else { &mut errors }.keep(key).map(Arc::new).or(signing)
     });
+    if main.traces.iter().flat_map(|it| it.headers.0.keys()).any(|name| http::HeaderName::try_from(name).is_err()) {
+        errors.push(
+            Place::new(document, "traces.headers").says("a header's name holds only letters, digits and hyphens"),
+        );
+    }
     let issuers = definitions.issuers.into_iter().filter_map(|(name, (place, entry))| {
         let issuer = errors.keep(Issuer::compile(&name, entry, place))?;
         Some((name, Arc::new(issuer)))
@@ -127,6 +132,9 @@ pub(super) fn compile(
         catalog,
         egress: main.egress.unwrap_or_default(),
         webhooks: main.webhooks.unwrap_or_default(),
+        traces: main.traces,
+        swarmclaw: main.swarmclaw,
+        place: Place::new(document, ""),
         sources,
         callers,
         unauthenticated: policies.built_in("unauthenticated"),

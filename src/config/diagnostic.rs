@@ -104,7 +104,10 @@ impl Place {
 
     #[must_use]
     pub fn at(&self, key: &str) -> Self {
-        Self { document: self.document.clone(), key: format!("{}.{key}", self.key) }
+        Self {
+            document: self.document.clone(),
+            key: if self.key.is_empty() { key.into() } else { format!("{}.{key}", self.key) },
+        }
     }
 
     pub fn says(&self, message: impl fmt::Display) -> Diagnostic {

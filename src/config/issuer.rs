@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -13,7 +14,7 @@ use super::tls::TlsEntry;
 use super::{Address, Diagnostic, Patterns, Place, Scope, TlsFiles};
 
 /// An `[issuers.NAME]` table.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `issuer` and `audience`")]
 pub struct IssuerEntry {
     issuer: Parsed<String>,

@@ -1,6 +1,7 @@
 //! Reads the main file and its includes.
 
 use std::collections::{BTreeMap, HashSet};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use super::compile::{Definitions, compile};
 use super::document::Document;
 use super::scalar::{Parsed, Table};
 use super::schema::{File, StateSection};
+use super::server::ListenAddress;
 use super::{Config, Diagnostic, Diagnostics, Inputs, Kind, Place, StateSettings, is_valid_name};
 
 const MAX_INCLUDED_FILES: usize = 20_000;
@@ -44,6 +46,23 @@ pub fn load_state(path: &Path) -> Result<StateSettings, Diagnostics> {
     Ok(StateSettings::of(&state.unwrap_or_default(), &Place::new(&document, "state"), &mut Inputs::default())?)
 }
 
+/// Only this key, since a rejected edit is just when the status is wanted.
+pub fn load_admin_address(path: &Path) -> Result<SocketAddr, Diagnostics> {
+    #[derive(serde::Deserialize)]
+    struct OnlyServer {
+        server: Option<OnlyAdmin>,
+    }
+    #[derive(serde::Deserialize)]
+    struct OnlyAdmin {
+        admin_listen: Option<Parsed<ListenAddress>>,
+    }
+    let document = Arc::new(read_document(path, &mut Inputs::default())?);
+    let (OnlyServer { server }, place) = (document.parse()?, Place::new(&document, "server"));
+    let fix = format!("add {} and restart", place.setting("admin_listen", "\"127.0.0.1:8421\""));
+    let address = server.and_then(|server| server.admin_listen);
+    Ok(address.ok_or_else(|| place.says("the status is served on the admin listener, which is off").fix(fix))?.0.0)
+}
+
 fn read_document(path: &Path, inputs: &mut Inputs) -> Result<Document, Diagnostic> {
     let text =
         inputs.read_text(path).map_err(|error| Diagnostic::new(path, None, format!("cannot read it: {error}")))?;
@@ -66,6 +85,8 @@ fn read_included(path: &Path, inputs: &mut Inputs) -> Result<(Arc<Document>, Fil
         ("catalog", file.catalog.is_some()),
         ("egress", file.egress.is_some()),
         ("webhooks", file.webhooks.is_some()),
+        ("traces", file.traces.is_some()),
+        ("swarmclaw", file.swarmclaw.is_some()),
         ("issuers", !file.issuers.0.is_empty()),
     ];
     if let Some((key, _)) = sections.into_iter().find(|(_, present)| *present) {

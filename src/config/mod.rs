@@ -11,6 +11,7 @@ mod document;
 mod exposure;
 mod inputs;
 mod issuer;
+mod json_schema;
 mod keys;
 mod load;
 mod oauth;
@@ -21,6 +22,7 @@ mod scalar;
 mod schema;
 mod secret;
 mod server;
+mod services;
 mod skills;
 mod source;
 mod state;
@@ -39,8 +41,9 @@ pub use diagnostic::{Diagnostic, Diagnostics, Place};
 pub use exposure::{Exposure, Protocol};
 pub use inputs::Inputs;
 pub use issuer::{Issuer, KeysAt, Membership};
+pub use json_schema::json_schema;
 pub use keys::{PublicKey, SigningKey};
-pub use load::{load, load_state};
+pub use load::{load, load_admin_address, load_state};
 pub use oauth::{ClientAuth, OAuth};
 pub use patterns::Patterns;
 pub use policy::{Bounds, Policy, Rate};
@@ -48,6 +51,7 @@ pub use reach::Reach;
 pub use schema::{CardAccess, CatalogSection, EgressSection, LogFormat, LogSection, ServerSection, WebhooksSection};
 pub use secret::Secret;
 pub use server::{Listeners, PublicUrl};
+pub use services::{SwarmClawSection, TracesSection};
 pub use source::{Kind, Source, is_valid_name};
 pub use state::{RedisSettings, StateSettings};
 pub use tls::TlsFiles;
@@ -68,6 +72,10 @@ pub struct Config {
     pub catalog: CatalogSection,
     pub egress: EgressSection,
     pub webhooks: WebhooksSection,
+    pub traces: Option<TracesSection>,
+    pub swarmclaw: Option<SwarmClawSection>,
+    /// The main file, as a whole.
+    pub place: Place,
     pub sources: BTreeMap<String, Arc<Source>>,
     pub issuers: BTreeMap<String, Arc<Issuer>>,
     pub callers: BTreeMap<String, Arc<Caller>>,

@@ -1,12 +1,13 @@
 //! How a source's access token is obtained, by OAuth 2 client credentials.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::scalar::Parsed;
 use super::tls::TlsEntry;
 use super::{Address, Secret};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `token_url`, `client_id` and `client_secret`")]
 pub struct OAuth {
     pub token_url: Parsed<Address>,
@@ -22,7 +23,7 @@ pub struct OAuth {
 }
 
 /// Where the client's id and secret go.
-#[derive(Clone, Copy, Default, Deserialize, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema, PartialEq, Eq)]
 #[serde(rename_all = "lowercase")]
 pub enum ClientAuth {
     #[default]

@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use std::str::FromStr;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::scalar::{ByteCount, Count, Parsed, Seconds};
@@ -13,11 +14,14 @@ use super::{Diagnostic, Diagnostics, Place};
 /// The longest that a spent burst may take to come back; it keeps the limiter's clock in range.
 const MAX_REFILL: Duration = Duration::from_secs(10 * 365 * 86_400);
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table of limits")]
 pub struct Policy {
+    /// Such as "60/min"; per s, min, hour or day.
     rate: Option<Parsed<Frequency>>,
+    /// By default the rate's count.
     burst: Option<Count>,
+    /// New sends and streams in flight, in each process.
     max_concurrent: Option<Count>,
     max_request_bytes: Option<ByteCount>,
     max_response_bytes: Option<ByteCount>,

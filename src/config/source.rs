@@ -39,8 +39,7 @@ const RESERVED_HEADERS: &[&str] = &[
     "x-legation-subject",
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// One agent that the operator runs. Its address is trusted as written.
     Agent,

@@ -7,6 +7,7 @@ use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
+use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::Deserialize;
 
@@ -16,7 +17,7 @@ use super::{Diagnostic, Inputs, Place};
 /// A certificate that has just been issued may be dated a little ahead of this machine.
 const CLOCK_SKEW_SECS: i64 = 300;
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table of PEM files")]
 pub struct TlsEntry {
     cert_file: Option<Parsed<String>>,

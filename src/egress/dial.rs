@@ -54,6 +54,19 @@ pub enum DialError {
     Unreachable { origin: Arc<Origin>, cause: String },
 }
 
+impl DialError {
+    pub fn advice(&self) -> &'static str {
+        match self {
+            Self::Denied(_) => "see `[egress]`",
+            Self::Unresolved(_) => "check the name in `base_url`, and this machine's DNS",
+            Self::Unreachable { cause, .. } if cause.contains("certificate") => {
+                "check the host's name, or set `tls.ca_file`"
+            }
+            Self::Unreachable { .. } => "check that it is running, and the scheme and port in `base_url`",
+        }
+    }
+}
+
 impl Dialer {
     pub fn new(connector: &Connector, dns: &Arc<Dns>, guard: Guard) -> Self {
         Self {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::{Reason, Refusal};
 use crate::a2a::json::{Json, Object};
-use crate::a2a::{Asker, Binding, Dialect, Error, Fault, Operation, Reply, write_result};
+use crate::a2a::{Asker, Binding, Dialect, Error, Fault, Operation, Reply, sse, write_result};
 use crate::access::Buffer;
 use crate::tasks::Ledger;
 use crate::upstream::Failure;
@@ -17,6 +17,17 @@ pub enum Piece {
     Event(Bytes),
     /// With the agent's own bytes, if the caller speaks its dialect.
     Error(Error, Option<Bytes>),
+}
+
+impl Piece {
+    pub fn task_id(&self, asker: &Asker) -> Option<String> {
+        let bytes = match self {
+            Self::Result(bytes) => bytes[..].into(),
+            Self::Event(event) => sse::data(event),
+            Self::Error(..) => return None,
+        };
+        Reply::new(asker.dialect, asker.operation?, &bytes).ok()?.sighting()?.task_id
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use pingora_timeout::timeout;
 
 use super::trip::Trip;
-use super::{Permit, Refusal, Reply, host};
+use super::{Permit, Refusal, Reply, execute, host};
 use crate::a2a::{Asker, Operation};
 use crate::access::Buffer;
 use crate::runtime::Live;
@@ -15,11 +16,15 @@ use crate::upstream::{Failure, Sender};
 pub async fn forward(live: &Arc<Live>, permit: &Arc<Permit>, asker: &Asker, id: RequestId) -> Result<Reply, Refusal> {
     let hosts = permit.lease().agent.link.source.is_hosted
         && !matches!(permit.call.operation, Operation::ListTasks | Operation::GetExtendedCard);
-    let Some(ledger) = permit.ledger.as_deref().filter(|_| hosts) else { return travel(live, permit, asker, id).await };
+    let hosted = match (&permit.call.execution, permit.ledger.as_deref().filter(|_| hosts)) {
+        (Some(execution), _) => execute::serve(live, permit, execution, asker, id).boxed(),
+        (None, Some(ledger)) => host::serve(live, permit, ledger, asker, id).boxed(),
+        (None, None) => return travel(live, permit, asker, id).await,
+    };
     tokio::select! {
         biased;
         withdrawal = permit.lease().withdrawn(live) => Err(withdrawal.into()),
-        reply = Box::pin(host::serve(live, permit, ledger, asker, id)) => reply,
+        reply = hosted => reply,
     }
 }
 
@@ -29,7 +34,7 @@ pub(super) async fn travel(live: &Live, permit: &Permit, asker: &Asker, id: Requ
         link: &lease.agent.link,
         destination: &lease.placement.destination,
         headers: &call.headers,
-        identity: &lease.identity,
+        identity: Some(&lease.identity),
         request_id: id.as_str(),
         proxy_id: config.public_url.id(),
         bounds: Buffer::for_reply(bounds.max_response_bytes, config.server.max_buffered_bytes.get()),

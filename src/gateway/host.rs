@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 
 use super::crossing::Crossing;
 use super::forward::travel;
-use super::{Content, Permit, Piece, Refusal, Relay, Reply};
+use super::{Content, Permit, Piece, Reason, Refusal, Relay, Reply};
 use crate::a2a::json::{Json, Object};
 use crate::a2a::{Asker, Binding, Code, Dialect, Fault, Operation, State};
 use crate::runtime::Live;
@@ -81,7 +81,7 @@ async fn start(
             biased;
             () = running.cancelled.notified() => Outcome::Cancelled,
             outcome = call(&live, &permit, id), if recorded.is_ok() => outcome,
-            () = async {}, if recorded.is_err() => Outcome::Failed("The task could not be recorded, so the message was not sent.".into()),
+            () = async {}, if recorded.is_err() => Outcome::Unsent("The task could not be recorded, so the message was not sent.".into()),
         };
         // The agent is done with, whatever the store is doing.
         drop(permit);
@@ -91,7 +91,7 @@ async fn start(
     Ok(task)
 }
 
-async fn call(live: &Live, permit: &Permit, id: RequestId) -> Outcome {
+pub(super) async fn call(live: &Live, permit: &Permit, id: RequestId) -> Outcome {
     let asker = Asker { operation: Some(Operation::Send), ..Asker::using(Binding::Rest) };
     let crossing = Crossing { from: asker.dialect, operation: Operation::Send, drops_history: false };
     let answered = match travel(live, permit, &asker, id).await.map(|reply| reply.content) {
@@ -108,7 +108,9 @@ async fn call(live: &Live, permit: &Permit, id: RequestId) -> Outcome {
         Ok(Err(_)) => Outcome::Failed("The agent's answer could not be read.".into()),
         Err(refusal) => {
             tracing::warn!(request_id = %id.as_str(), refusal = %refusal.reason.label(), detail = refusal.detail, "a hosted task failed");
-            Outcome::Failed(format!("The proxy got no answer: {}.", refusal.message))
+            let is_unsent = matches!(refusal.reason, Reason::UpstreamUnreachable | Reason::ReplicaUnreachable);
+            let why = format!("The proxy got no answer: {}.", refusal.message);
+            if is_unsent { Outcome::Unsent(why) } else { Outcome::Failed(why) }
         }
     }
 }

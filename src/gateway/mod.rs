@@ -8,6 +8,7 @@ mod approval;
 mod authorize;
 mod cards;
 mod crossing;
+mod execute;
 mod forward;
 mod host;
 mod list;

@@ -6,6 +6,7 @@ use http::{HeaderMap, HeaderName};
 
 use super::rewrite::{Kept, rewrite};
 use super::{Refusal, Target};
+use crate::a2a::swarmclaw::{self, Execution};
 use crate::a2a::{Asker, Code, Dialect, Fault, Inbound, Operation, Outbound, Request, Subjects, Version};
 use crate::access::Buffer;
 use crate::config::Config;
@@ -22,6 +23,8 @@ pub struct Call {
     /// What the agent is to get, which is the caller's request unless something was kept.
     pub(super) inbound: Inbound,
     pub(super) kept: Option<Box<Kept>>,
+    /// Set for a send that came as SwarmClaw's `executeTask`.
+    pub(super) execution: Option<Box<Execution>>,
     /// `None` until the agent's card has arrived. A fault waits until the call is known to be allowed.
     pub(super) plan: Option<Result<Plan, Fault>>,
     /// Counts the rewritten forms of the body against the budget.
@@ -45,6 +48,12 @@ pub fn parse(
     record: &mut Record,
 ) -> Result<Call, Refusal> {
     let request = inbound.read(asker);
+    if request.as_ref().is_err_and(|fault| fault.code == Code::METHOD_NOT_FOUND)
+        && let Some((send, execution)) = swarmclaw::read(inbound.body())?
+    {
+        let call = parse(send, headers, query, target, config, asker, record)?;
+        return Ok(Call { execution: Some(Box::new(execution)), ..call });
+    }
     record.operation = asker.operation.map_or(record.operation, Operation::name);
     // The method or route decides the version, so the label only has to be one that we speak.
     let is_malformed =
@@ -56,6 +65,7 @@ pub fn parse(
     }
     let request = request?;
     let (operation, subjects, agent) = (request.operation, request.inspect()?, &target.agent);
+    record.span.iter_mut().for_each(|span| span.task_id.clone_from(&subjects.task_id));
     let hosted = agent.link.source.is_hosted && (operation.sends() || operation.manages_webhooks());
     let relayed = config.webhooks.relay && (operation.manages_webhooks() || !subjects.webhook_urls.is_empty());
     let (plan, inbound, kept) = if hosted || relayed {
@@ -77,10 +87,11 @@ pub fn parse(
     let mut copies = target.body_buffer(config);
     copies.charge(copied + if let Inbound::Model(_, json) = &inbound { json.len() } else { 0 }, false)?;
     Ok(Call {
+        execution: None,
         _copies: copies,
         operation,
         subjects,
-        headers: CallerHeaders::pick(headers, &agent.link),
+        headers: CallerHeaders::pick(headers, &agent.link, record.span.as_deref()),
         inbound,
         kept,
         plan,

@@ -68,11 +68,11 @@ impl Trip<'_> {
         {
             return Box::pin(self.answer_bridge(task_id)).await;
         }
-        let reply = self.attempt(plan).await?;
+        let mut reply = self.attempt(plan).await?;
         if call.operation.sends() && error_code(&reply).is_some_and(Code::is_wrong_version) {
-            return Box::pin(self.try_other_version(reply)).await;
+            reply = Box::pin(self.try_other_version(reply)).await?;
         }
-        Ok(reply)
+        if call.execution.is_some() { Box::pin(self.await_end(reply)).await } else { Ok(reply) }
     }
 
     pub(super) async fn attempt(&self, plan: &Plan) -> Result<Reply, Refusal> {

@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 
-use super::{Live, Setup};
+use super::{Live, Setup, swarmclaw, traces};
 use crate::access::Keyring;
 use crate::config::Issuer;
 use crate::egress::Dialer;
@@ -36,6 +36,8 @@ struct KeyFetcher {
 impl Chores {
     pub fn start(runtime: Handle, live: &Arc<Live>) -> Self {
         runtime.spawn(follow_pairings(live.clone()));
+        runtime.spawn(traces::export_forever(live.clone()));
+        runtime.spawn(swarmclaw::register_forever(live.clone()));
         runtime.spawn(tend_hosted_tasks(live.clone()));
         Self { runtime, live: live.clone(), key_fetchers: HashMap::new(), courier: None }
     }

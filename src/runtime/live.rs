@@ -11,7 +11,7 @@ use super::Setup;
 use crate::catalog::Catalog;
 use crate::store::{Store, Webhook};
 use crate::tasks::Hosted;
-use crate::telemetry::{Metrics, SourceHealth};
+use crate::telemetry::{Metrics, SourceHealth, Spans};
 
 /// Everything that one request decides by. It never changes; a new one takes its place.
 pub struct Snapshot {
@@ -58,6 +58,7 @@ pub(super) enum Phase {
 
 pub struct Live {
     pub metrics: Metrics,
+    pub spans: Spans,
     pub store: Arc<dyn Store>,
     pub hosted: Hosted,
     snapshot: ArcSwap<Snapshot>,
@@ -70,6 +71,7 @@ impl Live {
     pub(super) fn new(snapshot: Snapshot, store: Arc<dyn Store>) -> Self {
         Self {
             metrics: Metrics::new(),
+            spans: Spans::default(),
             hosted: Hosted::new(store.clone()),
             store,
             snapshot: ArcSwap::from_pointee(snapshot),

@@ -7,9 +7,9 @@ use rustls::sign::CertifiedKey;
 
 use crate::access::{Callers, Limiters};
 use crate::catalog::{Catalog, Discovery};
-use crate::config::{Config, Diagnostic, Diagnostics, Inputs, Origin, Place};
+use crate::config::{Address, Config, Diagnostic, Diagnostics, Inputs, Origin, Place, Secret};
 use crate::egress::{ClientTls, Connector, Denied, Dialer};
-use crate::upstream::{Link, Network, explain};
+use crate::upstream::{Link, Network, Service, explain};
 
 pub struct Setup {
     pub config: Arc<Config>,
@@ -18,6 +18,8 @@ pub struct Setup {
     pub network: Network,
     pub certificate: Option<Arc<CertifiedKey>>,
     pub issuer_dialers: BTreeMap<Arc<str>, Dialer>,
+    pub(super) collector: Option<Service>,
+    pub(super) swarmclaw: Option<Service>,
     /// The sources that are enabled and have all their secrets.
     links: BTreeMap<Arc<str>, Arc<Link>>,
     /// The sources that lack a secret, with the warning that says so.
@@ -67,7 +69,35 @@ impl Setup {
             let renewed = files.certificate(inputs).ok().flatten().filter(|it| it.is_in_date).map(|it| it.certified);
             renewed.or_else(|| previous?.certificate.clone()).unwrap_or_else(|| loaded.clone())
         });
-        Self { config, callers, limiters, network, certificate, issuer_dialers, links, unresolved, warnings }
+        let mut service = |key: &str, address: &Address, headers: Vec<(&str, &Secret)>| {
+            let place = config.place.at(key);
+            let service = Service::new(address, &network.agents, headers, &place, inputs);
+            service.map_err(|why| warnings.push(place.says(why).adding("this is off").fix("restore the secret"))).ok()
+        };
+        let collector = config.traces.as_ref().and_then(|it| {
+            service(
+                "traces.headers",
+                &it.otlp_endpoint.0,
+                it.headers.0.iter().map(|(name, secret)| (&**name, secret)).collect(),
+            )
+        });
+        let swarmclaw = config
+            .swarmclaw
+            .as_ref()
+            .and_then(|it| service("swarmclaw.access_key", &it.gateway_url.0, vec![("X-Access-Key", &it.access_key)]));
+        Self {
+            collector,
+            swarmclaw,
+            config,
+            callers,
+            limiters,
+            network,
+            certificate,
+            issuer_dialers,
+            links,
+            unresolved,
+            warnings,
+        }
     }
 
     pub(super) fn links(&self) -> impl Iterator<Item = &Arc<Link>> {

@@ -1,74 +1,218 @@
-//! The operator's view of a running proxy, as JSON.
+//! The operator's view of a proxy: `/status`, its page, and what the commands print.
 
-use chrono::SecondsFormat;
-use serde_json::{Value, json};
+use chrono::{DateTime, SubsecRound, Utc};
+use serde::{Deserialize, Serialize};
 
-use super::{Live, Snapshot};
-use crate::catalog::{Agent, Section};
-use crate::config::Source;
+use super::{Live, Setup};
+use crate::catalog::{Agent, Catalog, Section};
+use crate::config::{Kind, Source};
+use crate::telemetry::Traffic;
 
-pub fn status(live: &Live) -> Value {
-    let snapshot = live.snapshot();
-    let (config, load) = (&snapshot.setup.config, &snapshot.last_load);
-    json!({
-        "version": env!("CARGO_PKG_VERSION"),
-        "id": config.public_url.id(),
-        "public_url": config.public_url.to_string(),
-        "ready": live.is_ready(),
-        "open_connections": live.metrics.open_connections.get(),
-        "hosted_tasks": live.hosted.count(),
-        "open_streams": live.metrics.open_streams.get(),
-        "state": { "location": config.state.location(), "last_error": live.store.trouble() },
-        "last_reload": {
-            "result": if load.errors.is_empty() { "ok" } else { "rejected" },
-            "at": load.at.to_rfc3339_opts(SecondsFormat::Millis, true),
-            "errors": load.errors,
-        },
-        "warnings": snapshot.setup.warnings_with(&snapshot.catalog).lines(),
-        "issuers": snapshot.setup.callers.issuers.keyrings()
-            .map(|(issuer, keyring)| json!({ "name": issuer.name, "keys": keyring.keys().len(), "last_error": keyring.error() }))
-            .collect::<Value>(),
-        "sources": config.sources.values().map(|it| source(it, &snapshot)).collect::<Value>(),
-    })
+/// Where a source's agents are named in one line.
+const MAX_NAMED: usize = 8;
+
+#[derive(Deserialize, Serialize)]
+pub struct Status {
+    pub version: String,
+    pub id: String,
+    pub public_url: String,
+    pub ready: bool,
+    pub open_connections: i64,
+    pub hosted_tasks: usize,
+    pub open_streams: i64,
+    pub state: StateStatus,
+    pub last_reload: Reload,
+    pub warnings: Vec<String>,
+    pub issuers: Vec<IssuerStatus>,
+    pub sources: Vec<SourceStatus>,
+    pub traffic: Traffic,
 }
 
-fn source(source: &Source, snapshot: &Snapshot) -> Value {
-    let section = snapshot.catalog.sections().get(&source.name).map(AsRef::as_ref);
-    let unresolved = snapshot.setup.unresolved.get(&source.name);
-    let last_error = unresolved.cloned().or_else(|| section?.last_error());
-    let state = match section {
-        Some(section) if section.is_up() => "up",
-        Some(_) if last_error.is_none() => "starting",
-        Some(_) => "down",
-        None if source.enabled && unresolved.is_none() => "unpublished",
-        None => "disabled",
-    };
-    let agents = section.iter().flat_map(|section| section.agents.iter().map(|it| agent(it, section)));
-    let replicas = section.iter().flat_map(|section| section.link.replica_states());
-    let withheld = section.iter().flat_map(|section| &section.withheld);
-    json!({
-        "name": source.name,
-        "kind": source.kind,
-        "base_url": source.reach.base_url.to_string(),
-        "state": state,
-        "replicas": replicas.map(|(url, in_flight, resting)| json!({ "url": url, "in_flight": in_flight, "resting": resting })).collect::<Value>(),
-        "card_age_secs": section.and_then(Section::card_age).map(|age| age.as_secs()),
-        "last_error": last_error,
-        "agents": agents.collect::<Value>(),
-        "withheld": withheld.map(|(name, reason)| json!({ "name": name, "reason": reason })).collect::<Value>(),
-        "unpublished": section.map_or(&[][..], |section| &section.unpublished),
-    })
+#[derive(Deserialize, Serialize)]
+pub struct StateStatus {
+    pub location: String,
+    pub last_error: Option<String>,
 }
 
-fn agent(agent: &Agent, section: &Section) -> Value {
-    let learned = agent.link.learned_version(&agent.name);
-    let endpoints = agent.served.iter().flat_map(|served| served.endpoints.in_use(learned)).map(|it| {
-        json!({ "url": it.address.to_string(), "protocol": it.dialect.protocol(), "binding": it.dialect.binding().label() })
-    });
-    json!({
-        "name": agent.name,
-        "endpoints": endpoints.collect::<Value>(),
-        "skills": agent.served.iter().flat_map(|served| &served.card.skills).map(|skill| json!(skill.id)).collect::<Value>(),
-        "last_error": section.lagging.get(&*agent.name),
-    })
+#[derive(Deserialize, Serialize)]
+pub struct Reload {
+    pub result: String,
+    pub at: DateTime<Utc>,
+    pub errors: Vec<String>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct IssuerStatus {
+    name: String,
+    keys: usize,
+    last_error: Option<String>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct SourceStatus {
+    pub name: String,
+    pub kind: String,
+    pub base_url: String,
+    pub state: String,
+    replicas: Vec<ReplicaStatus>,
+    card_age_secs: Option<u64>,
+    pub last_error: Option<String>,
+    agents: Vec<AgentStatus>,
+    withheld: Vec<Withheld>,
+    unpublished: Vec<String>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct ReplicaStatus {
+    url: String,
+    in_flight: usize,
+    resting: bool,
+}
+
+#[derive(Deserialize, Serialize)]
+struct AgentStatus {
+    name: String,
+    endpoints: Vec<EndpointStatus>,
+    skills: Vec<String>,
+    last_error: Option<String>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct EndpointStatus {
+    url: String,
+    protocol: String,
+    binding: String,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Withheld {
+    name: String,
+    reason: String,
+}
+
+impl Status {
+    pub fn of(live: &Live) -> Self {
+        let snapshot = live.snapshot();
+        let (setup, load) = (&snapshot.setup, &snapshot.last_load);
+        let issuers = setup.callers.issuers.keyrings().map(|(issuer, keyring)| IssuerStatus {
+            name: issuer.name.to_string(),
+            keys: keyring.keys().len(),
+            last_error: keyring.error(),
+        });
+        let result = if load.errors.is_empty() { "ok" } else { "rejected" }.into();
+        Self {
+            version: env!("CARGO_PKG_VERSION").into(),
+            id: setup.config.public_url.id().into(),
+            public_url: setup.config.public_url.to_string(),
+            ready: live.is_ready(),
+            open_connections: live.metrics.open_connections.get(),
+            hosted_tasks: live.hosted.count(),
+            open_streams: live.metrics.open_streams.get(),
+            state: StateStatus { location: setup.config.state.location(), last_error: live.store.trouble() },
+            last_reload: Reload { result, at: load.at.trunc_subsecs(3), errors: load.errors.clone() },
+            warnings: setup.warnings_with(&snapshot.catalog).lines(),
+            issuers: issuers.collect(),
+            sources: SourceStatus::all(setup, &snapshot.catalog),
+            traffic: live.metrics.traffic(),
+        }
+    }
+
+    /// Whatever is wrong, and why.
+    pub fn problems(&self) -> impl Iterator<Item = (String, &str)> {
+        let about = |what: &str, why| (what.to_owned(), String::as_str(why));
+        let issuers = self.issuers.iter().filter_map(move |it| Some(about(&it.name, it.last_error.as_ref()?)));
+        self.last_reload
+            .errors
+            .iter()
+            .map(move |why| about("rejected edit", why))
+            .chain(self.state.last_error.iter().map(move |why| about("task records", why)))
+            .chain(self.sources.iter().flat_map(SourceStatus::problems))
+            .chain(issuers)
+            .chain(self.warnings.iter().map(move |why| about("warning", why)))
+    }
+}
+
+impl SourceStatus {
+    pub fn all(setup: &Setup, catalog: &Catalog) -> Vec<Self> {
+        let section = |source: &Source| catalog.sections().get(&source.name).map(AsRef::as_ref);
+        setup.config.sources.values().map(|it| Self::of(it, section(it), setup.unresolved.get(&it.name))).collect()
+    }
+
+    fn of(source: &Source, section: Option<&Section>, unresolved: Option<&String>) -> Self {
+        let last_error = unresolved.cloned().or_else(|| section?.last_error());
+        let state = match section {
+            Some(section) if section.is_up() => "up",
+            Some(_) if last_error.is_none() => "starting",
+            Some(_) => "down",
+            None if source.enabled && unresolved.is_none() => "unpublished",
+            None => "disabled",
+        };
+        let replicas = section.iter().flat_map(|section| section.link.replica_states());
+        let withheld = section.iter().flat_map(|section| section.withheld.clone());
+        Self {
+            name: source.name.to_string(),
+            kind: if source.kind == Kind::Agent { "agent" } else { "peer" }.into(),
+            base_url: source.reach.base_url.to_string(),
+            state: state.into(),
+            replicas: replicas
+                .map(|(url, in_flight, resting)| ReplicaStatus { url: url.into(), in_flight, resting })
+                .collect(),
+            card_age_secs: section.and_then(Section::card_age).map(|age| age.as_secs()),
+            last_error,
+            agents: section
+                .iter()
+                .flat_map(|section| section.agents.iter().map(|it| AgentStatus::of(it, section)))
+                .collect(),
+            withheld: withheld.map(|(name, reason)| Withheld { name, reason }).collect(),
+            unpublished: section.map(|section| section.unpublished.clone()).unwrap_or_default(),
+        }
+    }
+
+    pub fn problems(&self) -> impl Iterator<Item = (String, &str)> {
+        let own = self.last_error.as_deref().map(|why| (self.name.clone(), why));
+        let lagging = self.agents.iter().filter_map(|it| Some((it.name.clone(), it.last_error.as_deref()?)));
+        let withheld = self.withheld.iter().map(|it| (format!("{} is withheld", it.name), it.reason.as_str()));
+        own.into_iter().chain(lagging).chain(withheld)
+    }
+
+    pub fn card_age(&self) -> String {
+        match self.card_age_secs {
+            None => "-".into(),
+            Some(secs @ ..120) => format!("{secs} s"),
+            Some(secs @ ..7200) => format!("{} min", secs / 60),
+            Some(secs) => format!("{} h", secs / 3600),
+        }
+    }
+
+    /// Those that are served, and then those that are only offered.
+    pub fn agent_names(&self) -> String {
+        let line = |names: Vec<&str>| match names.split_at_checked(MAX_NAMED) {
+            Some((named, rest @ [_, ..])) => format!("{} and {} more", named.join(", "), rest.len()),
+            _ if names.is_empty() => "-".into(),
+            _ => names.join(", "),
+        };
+        let served = line(self.agents.iter().filter(|it| !it.endpoints.is_empty()).map(|it| &*it.name).collect());
+        match &self.unpublished[..] {
+            [] => served,
+            offered => format!("{served} (not in `published`: {})", line(offered.iter().map(String::as_str).collect())),
+        }
+    }
+}
+
+impl AgentStatus {
+    fn of(agent: &Agent, section: &Section) -> Self {
+        let learned = agent.link.learned_version(&agent.name);
+        let endpoints =
+            agent.served.iter().flat_map(|served| served.endpoints.in_use(learned)).map(|it| EndpointStatus {
+                url: it.address.to_string(),
+                protocol: it.dialect.protocol().into(),
+                binding: it.dialect.binding().label().into(),
+            });
+        Self {
+            name: agent.name.to_string(),
+            endpoints: endpoints.collect(),
+            skills: agent.served.iter().flat_map(|served| &served.card.skills).map(|skill| skill.id.clone()).collect(),
+            last_error: section.lagging.get(&*agent.name).cloned(),
+        }
+    }
 }

@@ -1,11 +1,11 @@
-//! The operator's listener: `/metrics` and `/status`. It changes nothing and takes no token.
+//! The operator's listener: `/metrics`, `/status` and its page. It changes nothing and takes no token.
 
 use http::{Method, StatusCode};
 
 use super::exchange::{Exchange, JSON};
 use super::head::Head;
-use super::probes;
-use crate::runtime::{self, Snapshot};
+use super::{page, probes};
+use crate::runtime::{Snapshot, Status};
 
 pub async fn answer(exchange: &mut Exchange<'_>, snapshot: &Snapshot) {
     exchange.leave_unrecorded();
@@ -15,10 +15,13 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: &Snapshot) {
             live.metrics.state_writable.set(live.store.trouble().is_none().into());
             (StatusCode::OK, prometheus::TEXT_FORMAT, live.metrics.render(snapshot.source_health()))
         }
-        (&Method::GET | &Method::HEAD, "/status") => (StatusCode::OK, JSON, format!("{:#}\n", runtime::status(live))),
+        (&Method::GET | &Method::HEAD, "/status") => {
+            (StatusCode::OK, JSON, format!("{:#}\n", serde_json::json!(Status::of(live))))
+        }
+        (&Method::GET | &Method::HEAD, "/") => return page::status(exchange).await,
         (&Method::GET | &Method::HEAD, "/healthz") => return probes::answer(exchange, false).await,
         (&Method::GET | &Method::HEAD, "/readyz") => return probes::answer(exchange, true).await,
-        _ => (StatusCode::NOT_FOUND, "text/plain", "this listener serves GET /metrics and GET /status\n".into()),
+        _ => (StatusCode::NOT_FOUND, "text/plain", "this listener serves GET /, /status and /metrics\n".into()),
     };
     exchange.respond(Head::new(status), content_type, body.into()).await;
 }

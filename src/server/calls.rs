@@ -7,6 +7,7 @@ use super::{api, batch, reply, stream};
 use crate::a2a::{Asker, Binding, Inbound, Operation, grpc, plain, rest};
 use crate::gateway::{self, Content, Permit, Piece, Reason, Refusal, Target, Visitor};
 use crate::runtime::Snapshot;
+use crate::telemetry::Span;
 
 /// What a request's head says about the call.
 pub enum Entrance {
@@ -32,6 +33,10 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>, entran
         Entrance::Rest { .. } | Entrance::Plain { .. } => Binding::Rest,
         Entrance::Grpc(_) => Binding::Grpc,
     });
+    if let Some(traces) = &snapshot.setup.config.traces {
+        let traceparent = exchange.request().headers.get("traceparent").and_then(|value| value.to_str().ok());
+        exchange.record.span = Some(Box::new(Span::begin(traceparent, traces.sample_percent.0)));
+    }
     let wants_bare_task = matches!(entrance, Entrance::Plain { operation: Operation::Send, .. });
     let permit = match permit(exchange, &snapshot, entrance, &mut asker).await {
         Ok(permit) => permit,

@@ -112,12 +112,12 @@ impl<'a> Exchange<'a> {
         gateway::admit(snapshot, &*self.live.store, visitor, agent, headers, &mut self.record).await
     }
 
-    pub fn accepts_events(&self) -> bool {
+    pub fn accepts(&self, media_type: &str) -> bool {
         self.request()
             .headers
             .get_all(ACCEPT)
             .iter()
-            .any(|value| value.to_str().is_ok_and(|it| it.contains(sse::CONTENT_TYPE)))
+            .any(|value| value.to_str().is_ok_and(|it| it.contains(media_type)))
     }
 
     pub fn leave_unrecorded(&mut self) {
@@ -234,6 +234,7 @@ impl<'a> Exchange<'a> {
         if self.recorded && (self.log_success || self.record.refusal.is_some()) {
             self.record.log();
         }
+        self.live.spans.end(&self.record);
         let skipped = flushed
             && (self.session.is_body_done()
                 || timeout(LINGER, self.session.drain_request_body()).await.is_ok_and(|it| it.is_ok()));

@@ -73,7 +73,7 @@ impl Bound {
         let mut service = listening::Service::new(format!("{site:?}").to_lowercase(), Gate::new(site, live.clone()));
         // The default read buffer would cost every idle stream 64 KiB.
         service.add_listener(
-            ListenerConfig::tcp(&socket.address.to_string()).l4_buffer(L4BufferSettings { read: Some(0), write: None }),
+            ListenerConfig::tcp(socket.address.to_string()).l4_buffer(L4BufferSettings { read: Some(0), write: None }),
         );
         service.threads = Some(threads);
         Self { socket, service }

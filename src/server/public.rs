@@ -9,9 +9,9 @@ use serde_json::json;
 use super::calls::Entrance;
 use super::exchange::Exchange;
 use super::route::Route;
-use super::{browser, calls, documents, hooks, pair, probes};
-use crate::a2a::{grpc, rest};
-use crate::catalog::Document;
+use super::{browser, calls, documents, hooks, page, pair, probes, registry, search};
+use crate::a2a::{grpc, rest, sse};
+use crate::catalog::{Document, Listing};
 use crate::gateway::{self, Reason, Refusal};
 use crate::runtime::Snapshot;
 
@@ -19,7 +19,13 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>) {
     let uri = exchange.request().uri.clone();
     let method = &exchange.request().method;
     let config = &snapshot.setup.config;
-    let route = Route::under(config.public_url.prefix(), uri.path(), config.catalog.default_agent.as_deref());
+    let route = match (Route::under(config.public_url.prefix(), uri.path()), config.catalog.default_agent.as_deref()) {
+        (Some(Route::Root), _) if config.catalog.page && method != Method::POST && exchange.accepts("text/html") => {
+            Some(Route::Root)
+        }
+        (Some(Route::Root), default_agent) => default_agent.map(Route::Call),
+        (route, _) => route,
+    };
     let entrance = match route {
         Some(Route::Call(agent)) if method == Method::POST => Ok(Entrance::JsonRpc { agent: agent.into() }),
         Some(Route::Hook(key)) if method == Method::POST => {
@@ -28,8 +34,14 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>) {
         Some(Route::Pair(form)) if method == Method::POST => {
             return Box::pin(pair::answer(exchange, &snapshot, form)).await;
         }
-        Some(Route::Call(_) | Route::Hook(_) | Route::Pair(_)) => Err(vec!["POST"]),
-        Some(Route::Api(route)) => route.entrance(method, exchange.accepts_events()),
+        Some(route @ (Route::Search | Route::Explore)) if method == Method::POST => {
+            return Box::pin(registry::answer(exchange, &snapshot, route)).await;
+        }
+        Some(route @ Route::Entry(_)) if method == Method::GET => {
+            return Box::pin(registry::answer(exchange, &snapshot, route)).await;
+        }
+        Some(Route::Call(_) | Route::Hook(_) | Route::Pair(_) | Route::Search | Route::Explore) => Err(vec!["POST"]),
+        Some(Route::Api(route)) => route.entrance(method, exchange.accepts(sse::CONTENT_TYPE)),
         Some(Route::Rest(agent, path)) => {
             rest::Route::find(method, path, uri.query()).map(|route| Entrance::Rest { agent: agent.into(), route })
         }
@@ -88,8 +100,16 @@ async fn answer_other(
             let keys = config.signing_key.as_ref().map(|key| Document::render(&json!({ "keys": [key.public] })));
             ("GetKeys", keys.ok_or_else(|| not_found("this proxy signs no cards")))
         }
-        Some(Route::Catalog) if reads => ("GetCatalog", Ok(snapshot.catalog.listing(visitor.token_holder()).catalog)),
-        Some(Route::AgentList) if reads => ("ListAgents", Ok(snapshot.catalog.listing(visitor.token_holder()).agents)),
+        Some(Route::Root) if reads => return page::catalog(exchange, config).await,
+        Some(Route::Listing(listing)) if reads => {
+            let (caller, query) = (visitor.token_holder(), exchange.request().uri.query());
+            match search::Query::read(query.filter(|_| listing == Listing::Agents).unwrap_or_default()) {
+                Ok(None) if listing == Listing::Agents => ("ListAgents", Ok(snapshot.catalog.listing(listing, caller))),
+                Ok(None) => ("GetCatalog", Ok(snapshot.catalog.listing(listing, caller))),
+                Ok(Some(query)) => ("Search", Ok(query.results(snapshot, caller))),
+                Err(refusal) => ("Search", Err(refusal)),
+            }
+        }
         Some(Route::Card(name)) if reads => {
             let name = name
                 .or(config.catalog.default_agent.as_deref())
@@ -103,7 +123,10 @@ async fn answer_other(
     };
     exchange.record.operation = operation;
     match document {
-        Ok(document) => documents::serve(exchange, document, visitor.token_holder().is_some()).await,
+        Ok(document) => {
+            let listing = if let Some(Route::Listing(listing)) = route { Some(listing) } else { None };
+            documents::serve(exchange, document, listing, visitor.token_holder().is_some(), &config.public_url).await
+        }
         Err(refusal) => exchange.refuse(refusal, &[]).await,
     }
 }

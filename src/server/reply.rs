@@ -32,6 +32,7 @@ pub async fn refuse(exchange: &mut Exchange<'_>, asker: &Asker, refusal: Refusal
 }
 
 pub async fn whole(exchange: &mut Exchange<'_>, head: Head, asker: &Asker, piece: Piece) {
+    note_task(exchange, asker, &piece);
     if asker.dialect == Dialect::Grpc || must_be_event(exchange, &head, asker, &piece) {
         return Box::pin(async {
             if open(exchange, head, asker).await.is_ok()
@@ -61,6 +62,7 @@ pub async fn open(exchange: &mut Exchange<'_>, head: Head, asker: &Asker) -> Res
 
 /// Writes one piece of a stream, and returns whether more may follow. An error ends it.
 pub async fn write(exchange: &mut Exchange<'_>, asker: &Asker, piece: Piece) -> Result<bool, Gone> {
+    note_task(exchange, asker, &piece);
     let goes_on = !matches!(piece, Piece::Error(..));
     let bytes = match (piece, asker.dialect) {
         (Piece::Event(event), _) => event,
@@ -85,12 +87,18 @@ pub async fn end(exchange: &mut Exchange<'_>, asker: &Asker) {
     }
 }
 
+fn note_task(exchange: &mut Exchange<'_>, asker: &Asker, piece: &Piece) {
+    if let Some(span) = exchange.record.span.as_mut().filter(|span| span.task_id.is_none()) {
+        span.task_id = piece.task_id(asker);
+    }
+}
+
 /// The 0.3 Python client reads even the error of a streaming call as a stream.
 fn must_be_event(exchange: &Exchange<'_>, head: &Head, asker: &Asker, piece: &Piece) -> bool {
     asker.operation.is_some_and(Operation::streams)
         && head.outcome == StatusCode::OK
         && (asker.dialect.version() == Version::V03 || !matches!(piece, Piece::Error(..)))
-        && exchange.accepts_events()
+        && exchange.accepts(sse::CONTENT_TYPE)
 }
 
 fn error_head(error: &Error, asker: &Asker) -> Head {

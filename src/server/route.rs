@@ -2,15 +2,20 @@
 
 use super::{api, pair};
 use crate::a2a::rest;
-use crate::catalog::KEY_SET_PATH;
+use crate::catalog::{AI_CATALOG_PATH, ARD_PATH, CATALOG_PATH, KEY_SET_PATH, Listing};
 use crate::tasks::RELAY_PATH;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route<'a> {
     Health,
     Ready,
-    Catalog,
-    AgentList,
+    Root,
+    Listing(Listing),
+    /// ARD's `POST /search`.
+    Search,
+    Explore,
+    /// ARD's identifier of an agent, still percent-encoded.
+    Entry(&'a str),
     KeySet,
     Pair(pair::Form),
     /// `None` at the root, which stands for the default agent.
@@ -25,22 +30,29 @@ pub enum Route<'a> {
 
 impl<'a> Route<'a> {
     /// The public prefix may or may not have been stripped by an ingress.
-    pub fn under(prefix: &str, path: &'a str, default_agent: Option<&'a str>) -> Option<Self> {
+    pub fn under(prefix: &str, path: &'a str) -> Option<Self> {
         let stripped = path.strip_prefix(prefix);
-        stripped.and_then(|path| Self::parse(path, default_agent)).or_else(|| Self::parse(path, default_agent))
+        stripped.and_then(Self::parse).or_else(|| Self::parse(path))
     }
 
-    fn parse(path: &'a str, default_agent: Option<&'a str>) -> Option<Self> {
+    fn parse(path: &'a str) -> Option<Self> {
         let is_card = |path| matches!(path, "/.well-known/agent-card.json" | "/.well-known/agent.json");
         Some(match path {
-            "" | "/" => Self::Call(default_agent?),
+            "" | "/" => Self::Root,
             "/healthz" => Self::Health,
             "/readyz" => Self::Ready,
-            "/.well-known/agents-card.json" | "/a2a/.well-known/agents-card.json" => Self::Catalog,
+            CATALOG_PATH | "/a2a/.well-known/agents-card.json" => Self::Listing(Listing::Catalog),
+            AI_CATALOG_PATH | ARD_PATH => Self::Listing(Listing::AiCatalog),
+            "/.well-known/api-catalog" => Self::Listing(Listing::ApiCatalog),
+            "/search" => Self::Search,
+            "/explore" => Self::Explore,
             KEY_SET_PATH => Self::KeySet,
             "/pair" => Self::Pair(pair::Form::Header),
             "/api/pair" => Self::Pair(pair::Form::Body),
-            "/agents" | "/agents/" => Self::AgentList,
+            "/agents" | "/agents/" => Self::Listing(Listing::Agents),
+            _ if path.starts_with("/agents/urn:") || path.starts_with("/agents/urn%") => {
+                Self::Entry(&path["/agents/".len()..])
+            }
             _ if path.starts_with("/api/") => Self::Api(api::Route::parse(path)?),
             _ if let Some(key) = path.strip_prefix(RELAY_PATH) => Self::Hook(key),
             _ if is_card(path) => Self::Card(None),

@@ -77,6 +77,13 @@ impl Ledger {
         }
     }
 
+    /// Records of `executeTask` calls, apart from those that any other call can name or list.
+    pub fn for_executions(store: &Arc<dyn Store>, agent: &Agent, identity: &Identity) -> Self {
+        let apart = |name: &str| format!("{name}/executeTask").into();
+        let ledger = Self::open(store, agent, identity);
+        Self { source: apart(&ledger.source), agent: apart(&ledger.agent), ..ledger }
+    }
+
     /// The record of the task that the call is about.
     pub fn known(&self) -> Option<&Task> {
         self.known.as_ref()

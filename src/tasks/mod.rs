@@ -11,7 +11,7 @@ pub use courier::deliver_forever;
 pub use hosted::Hosted;
 pub use ledger::{Denial, Ledger, agents_holding};
 pub use listing::{page_token, query, stub};
-pub use outcome::{Outcome, closing_events};
+pub use outcome::{Outcome, closing_events, was_unsent};
 pub use webhooks::{RELAY_PATH, Registration, Unaccepted, accept};
 
 use crate::a2a::{Code, Fault};

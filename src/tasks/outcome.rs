@@ -5,11 +5,15 @@ use crate::a2a::State;
 use crate::a2a::json::{Json, Object};
 use crate::store::Task;
 
+const UNSENT: &str = r#"{"legation":"unsent"}"#;
+
 pub enum Outcome {
     Working,
     /// The result of the send, in the model.
     Answered(Object<'static>),
     Failed(String),
+    /// Failed, and certainly did not reach the agent.
+    Unsent(String),
     Cancelled,
     CutOff,
 }
@@ -32,6 +36,10 @@ pub(super) fn render(record: &Task, outcome: Outcome) -> Object<'static> {
     let (state, message) = match outcome {
         Outcome::Working => (State::WORKING, None),
         Outcome::Failed(why) => noted(State::FAILED, &why),
+        Outcome::Unsent(why) => {
+            task.set("metadata", Json::raw(UNSENT));
+            noted(State::FAILED, &why)
+        }
         Outcome::Cancelled => noted(
             State::CANCELED,
             "The proxy has stopped waiting. The agent cannot be told to stop, and may still finish the work.",
@@ -44,6 +52,9 @@ pub(super) fn render(record: &Task, outcome: Outcome) -> Object<'static> {
             (Some(Json::Object(answered)), _) => {
                 task = answered;
                 task.take("history");
+                if was_unsent(&task) {
+                    task.take("metadata");
+                }
                 let (state, message) =
                     (State::of(&task), task.object_mut("status").and_then(|status| status.take("message")));
                 match state {
@@ -70,6 +81,10 @@ pub(super) fn render(record: &Task, outcome: Outcome) -> Object<'static> {
         status.set("message", Json::Object(message));
     }
     task
+}
+
+pub fn was_unsent(task: &Object<'_>) -> bool {
+    task.get("metadata").is_some_and(|metadata| metadata.to_text() == UNSENT)
 }
 
 /// The events that take a stream from a working task to its end.

@@ -1,12 +1,13 @@
 //! Prometheus metrics. No label takes a value that a caller can choose freely.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arc_swap::ArcSwap;
 use http::StatusCode;
 use prometheus::core::Collector;
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
+use serde::{Deserialize, Serialize};
 
 use super::Record;
 
@@ -37,6 +38,20 @@ pub struct SourceHealth<'a> {
     pub name: &'a str,
     pub up: bool,
     pub agents: usize,
+}
+
+/// Counts since the start.
+#[derive(Default, Deserialize, Serialize)]
+pub struct Traffic {
+    pub agents: BTreeMap<String, AgentTraffic>,
+    pub refusals: BTreeMap<String, u64>,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+pub struct AgentTraffic {
+    pub requests: u64,
+    pub client_errors: u64,
+    pub server_errors: u64,
 }
 
 impl Metrics {
@@ -105,6 +120,26 @@ impl Metrics {
             self.source_agents.with_label_values(&[source.name]).set(source.agents as i64);
         }
         TextEncoder::new().encode_to_string(&self.registry.gather()).expect("gathered families are never empty")
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        let series =
+            |counter: &IntCounterVec| counter.collect().into_iter().flat_map(|mut family| family.take_metric());
+        let mut traffic = Traffic::default();
+        for metric in series(&self.requests) {
+            let ([agent, _, status], count) = (metric.get_label(), metric.get_counter().get_value() as u64) else {
+                continue;
+            };
+            let name = if agent.value() == "_none" { "(no agent)" } else { agent.value() };
+            let counts = traffic.agents.entry(name.into()).or_default();
+            counts.requests += count;
+            counts.client_errors += count * u64::from(status.value().starts_with('4'));
+            counts.server_errors += count * u64::from(status.value().starts_with('5'));
+        }
+        let refusal = |it: prometheus::proto::Metric| {
+            Some((it.get_label().first()?.value().into(), it.get_counter().get_value() as u64))
+        };
+        Traffic { refusals: series(&self.refusals).filter_map(refusal).collect(), ..traffic }
     }
 
     fn agent_label<'a>(&self, name: &'a Arc<str>) -> &'a str {

@@ -1,11 +1,13 @@
-//! Logs and metrics.
+//! Logs, metrics and traces.
 
 pub mod log;
 mod metrics;
 mod record;
+mod trace;
 
-pub use metrics::{Metrics, SourceHealth};
+pub use metrics::{Metrics, SourceHealth, Traffic};
 pub use record::{Record, RequestId};
+pub use trace::{Span, Spans};
 
 /// Escapes whatever in someone else's text could drive a terminal or start a new log line.
 pub fn printable(text: &str) -> String {

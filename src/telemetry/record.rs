@@ -4,6 +4,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::Span;
+
 /// Names a request in the log, in its reply and to the agent.
 #[derive(Clone, Copy)]
 pub struct RequestId([u8; 16]);
@@ -35,6 +37,8 @@ pub struct Record {
     pub refusal: Option<&'static str>,
     /// For the operator alone: it may name upstream addresses.
     pub detail: Option<String>,
+    /// For a call, while traces are on.
+    pub span: Option<Box<Span>>,
 }
 
 impl Record {
@@ -53,6 +57,7 @@ impl Record {
             status: Self::CALLER_LEFT,
             refusal: None,
             detail: None,
+            span: None,
         }
     }
 

@@ -19,7 +19,8 @@ pub struct Sender<'a> {
     pub link: &'a Link,
     pub destination: &'a Vetted,
     pub headers: &'a CallerHeaders,
-    pub identity: &'a Identity,
+    /// `None` for a request of the proxy's own.
+    pub identity: Option<&'a Identity>,
     pub request_id: &'a str,
     pub proxy_id: &'a str,
     /// An empty buffer with the limits of a reply, or of one event.
@@ -121,9 +122,9 @@ impl Sender<'_> {
         if self.link.sends_request_id {
             push_header(lines, "X-Request-Id", self.request_id.as_bytes());
         }
-        if self.link.source.send_caller {
-            push_header(lines, "X-Legation-Caller", self.identity.caller.name.as_bytes());
-            self.identity.subject().into_iter().for_each(|it| push_header(lines, "X-Legation-Subject", it.as_bytes()));
+        if let Some(identity) = self.identity.filter(|_| self.link.source.send_caller) {
+            push_header(lines, "X-Legation-Caller", identity.caller.name.as_bytes());
+            identity.subject().into_iter().for_each(|it| push_header(lines, "X-Legation-Subject", it.as_bytes()));
         }
     }
 }

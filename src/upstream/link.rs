@@ -103,8 +103,12 @@ impl Link {
             failure => matches!(failure, Failure::TimedOut(_) | Failure::Overflow(_)),
         };
         if !about_the_call {
-            self.trouble.store(Some(Arc::new(failure.to_string())));
+            self.note_trouble(failure.to_string());
         }
+    }
+
+    pub fn note_trouble(&self, trouble: String) {
+        self.trouble.store(Some(Arc::new(trouble)));
     }
 
     pub(super) fn note_answer(&self) {

@@ -17,6 +17,7 @@ mod oauth;
 mod plain;
 mod replicas;
 mod response;
+mod service;
 
 pub use call::{Answer, Body, Frame, Frames, Sender};
 pub use endpoint::{Endpoint, Endpoints};
@@ -31,3 +32,4 @@ pub use plain::Plain;
 pub use replicas::Placement;
 #[cfg(any(test, fuzzing))]
 pub use response::Reader;
+pub use service::Service;

@@ -1,12 +1,12 @@
-//! One HTTP request that is not an A2A call: to a webhook, an identity provider or another proxy.
+//! One HTTP request that is not made for a caller: to a webhook, an identity provider or another proxy.
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::StatusCode;
 
-use super::Failure;
 use super::exchange::{Request, Response};
+use super::{Body, Events, Failure, Frame, Frames};
 use crate::access::Buffer;
 use crate::config::Address;
 use crate::egress::Dialer;
@@ -20,22 +20,23 @@ pub struct Plain<'a> {
     pub address: &'a Address,
     pub headers: &'a [(&'a str, String)],
     pub body: Option<&'a [u8]>,
+    pub max_reply_bytes: usize,
 }
 
 impl<'a> Plain<'a> {
     pub fn get(dialer: &'a Dialer, address: &'a Address) -> Self {
-        Self { dialer, method: "GET", address, headers: &[], body: None }
+        Self { dialer, method: "GET", address, headers: &[], body: None, max_reply_bytes: MAX_REPLY_BYTES }
     }
 
     pub fn post(dialer: &'a Dialer, address: &'a Address, headers: &'a [(&'a str, String)], body: &'a [u8]) -> Self {
-        Self { dialer, method: "POST", address, headers, body: Some(body) }
+        Self { method: "POST", headers, body: Some(body), ..Self::get(dialer, address) }
     }
 
     /// The reply, whatever its status.
     pub async fn exchange(&self) -> Result<(StatusCode, Bytes), Failure> {
         in_time(async {
-            let response = self.send().await?;
-            Ok((response.head.status, response.collect(Buffer::for_reply(MAX_REPLY_BYTES, usize::MAX)).await?))
+            let response = self.send(true).await?;
+            Ok((response.head.status, response.collect(Buffer::for_reply(self.max_reply_bytes, usize::MAX)).await?))
         })
         .await
     }
@@ -48,7 +49,7 @@ impl<'a> Plain<'a> {
 
     /// Only the status counts. A short body is read, so that the connection can be used again.
     pub async fn deliver(&self) -> Result<(), Failure> {
-        let response = in_time(self.send()).await?;
+        let response = in_time(self.send(true)).await?;
         let outcome = if response.head.status.is_success() { Ok(()) } else { Err(response.failure()) };
         if response.head.length.is_some() {
             drop(in_time(response.collect(Buffer::for_reply(16 << 10, usize::MAX))).await);
@@ -56,12 +57,21 @@ impl<'a> Plain<'a> {
         outcome
     }
 
-    /// None of these starts work, so each may be repeated on a pooled connection that was dead.
-    async fn send(&self) -> Result<Response, Failure> {
+    /// For a request that may start work, and take any time. It is sent once.
+    pub async fn call(&self) -> Result<(StatusCode, Body), Failure> {
+        let (response, buffer) = (self.send(false).await?, Buffer::for_reply(self.max_reply_bytes, usize::MAX));
+        let status = response.head.status;
+        Ok(match response.head.is_event_stream {
+            true => (status, Body::Stream(Box::new(Frames::Events(Events::new(response, buffer))))),
+            false => (status, Body::Whole(Frame::Message(response.collect(buffer).await?))),
+        })
+    }
+
+    async fn send(&self, repeatable: bool) -> Result<Response, Failure> {
         let destination = self.dialer.vet(self.address.origin()).await?;
         let mut request = Request::new(self.method, self.address);
         self.headers.iter().for_each(|(name, value)| request.header(name, value));
-        request.send(self.body, self.dialer, &destination, true).await
+        request.send(self.body, self.dialer, &destination, repeatable).await
     }
 }
 

@@ -52,7 +52,7 @@ async fn the_egress_switch_stops_peers_and_spares_local_agents() {
         proxy.status_of("team").await["last_error"].to_string().contains("Fix")
     })
     .await;
-    assert_eq!((peer.calls().len(), peer.fetches().len()), (1, 2));
+    assert_eq!((peer.calls().len(), peer.fetches().len()), (1, 4));
 }
 
 #[tokio::test]

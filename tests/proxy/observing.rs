@@ -1,5 +1,6 @@
 //! Metrics, the status page and the log.
 
+use opentelemetry_proto::tonic::trace::v1::TracesData;
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -56,4 +57,39 @@ async fn a_peers_text_cannot_forge_a_log_line() {
     peer.serve("/agents", json!({ "agents": [{ "name": "\n\u{1b}\u{202e}", "agentCardUrl": "/x" }] }));
     let proxy = Proxy::start(&(source("peers.team", &peer.url) + ALLOW_LOOPBACK)).await;
     assert!(proxy.log_line("is withheld").await.contains(r"team.\n\u{1b}\u{202e}"));
+}
+
+#[tokio::test]
+async fn a_call_is_a_span_between_its_callers_and_its_agents() {
+    let (agent, collector) = (Mock::agent().await, Receiver::start().await);
+    let traces =
+        format!("[traces]\notlp_endpoint = \"{}\"\nheaders = {{ X-Key = \"k\" }}\nsample_percent = 0\n", collector.url);
+    let proxy = Proxy::start(&(source("agents.notes", &agent.url) + TESTER + &traces)).await;
+    proxy.call("notes", &send("not sampled")).await.assert_result();
+    assert!(agent.last_call().header("traceparent").unwrap().ends_with("-00"));
+    let (trace, parent) = ("ab".repeat(16), "cd".repeat(8));
+    let call = proxy.post("notes").bearer_auth(TOKEN).header("traceparent", format!("00-{trace}-{parent}-01"));
+    Answer::of(call.json(&send("private words"))).await.assert_result();
+
+    let export = collector.until(1).await.remove(0);
+    assert!(export.path.starts_with("/hook/v1/traces") && export.header("x-key") == Some("k"));
+    let data: TracesData = prost::Message::decode(export.body).unwrap();
+    let [span] = &data.resource_spans[0].scope_spans[0].spans[..] else { panic!("{data:?}") };
+    assert_eq!((&*span.name, hex::encode(&span.parent_span_id)), ("SendMessage notes", parent));
+    assert_eq!(
+        agent.last_call().header("traceparent").unwrap(),
+        format!("00-{trace}-{}-01", hex::encode(&span.span_id))
+    );
+    let task = span.attributes.iter().find(|it| it.key == "a2a.task_id").unwrap();
+    assert!(format!("{task:?}").contains("\"t1\"") && !format!("{span:?}").contains("private words"));
+}
+
+#[tokio::test]
+async fn the_example_alerts_name_only_metrics_that_exist() {
+    let proxy = Proxy::before(&Mock::agent().await).await;
+    proxy.call_as("wrong", "notes", &send("hi")).await;
+    let (metrics, alerts) = (proxy.admin("/metrics").await.text, include_str!("../../examples/prometheus/alerts.yaml"));
+    for name in regex::Regex::new(r"legation_\w+").unwrap().find_iter(alerts) {
+        assert!(metrics.contains(&format!("# TYPE {} ", name.as_str())), "{name:?}");
+    }
 }

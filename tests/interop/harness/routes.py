@@ -96,7 +96,7 @@ def direct() -> Iterator[Route]:
 @contextmanager
 def proxied(agents: Route, scratch: Path) -> Iterator[Route]:
     token = "token-for-the-proxy"
-    with legation(_sources(agents), token, scratch) as (base, grpc_address):
+    with legation(agent_tables(agents), token, scratch) as (base, grpc_address):
         urls = {name: f"{base}/a2a/{name}" for name in agents.urls}
         yield Route(urls, token, dict.fromkeys(urls, grpc_address), _addresses(agents))
 
@@ -107,7 +107,7 @@ def fleet(agents: Route, scratch: Path) -> Iterator[Route]:
     token, port, redis_port = "token-for-the-fleet", free_port(), free_port()
     base, grpc_address = f"http://127.0.0.1:{port}", f"127.0.0.1:{free_port()}"
     server = f'public_base_url = "{base}"\ngrpc_public_address = "{grpc_address}"'
-    sources = f'{_sources(agents)}[state]\nredis_url = "redis://127.0.0.1:{redis_port}"\n'
+    sources = f'{agent_tables(agents)}[state]\nredis_url = "redis://127.0.0.1:{redis_port}"\n'
     with ExitStack() as stack:
         redis = [
             "redis-server",
@@ -151,9 +151,6 @@ def legation(
     sources: str, token: str, scratch: Path, server: str = ""
 ) -> Iterator[tuple[str, str]]:
     """Runs the proxy, and gives its base URL and gRPC address."""
-    binary = Path(os.environ.get("LEGATION_BIN") or TARGET / "debug/legation").resolve()
-    if not binary.is_file():
-        raise FileNotFoundError(f"{binary} is missing: run `cargo build`, or set LEGATION_BIN")
     port, grpc_address = free_port(), f"127.0.0.1:{free_port()}"
     config = scratch / "legation.toml"
     config.write_text(
@@ -161,11 +158,18 @@ def legation(
         + sources
     )
     base = f"http://127.0.0.1:{port}"
-    with running([str(binary), "run", "-c", str(config)], f"{base}/readyz"):
+    with running([binary(), "run", "-c", str(config)], f"{base}/readyz"):
         yield base, grpc_address
 
 
-def _sources(agents: Route) -> str:
+def binary() -> str:
+    path = Path(os.environ.get("LEGATION_BIN") or TARGET / "debug/legation").resolve()
+    if not path.is_file():
+        raise FileNotFoundError(f"{path} is missing: run `cargo build`, or set LEGATION_BIN")
+    return str(path)
+
+
+def agent_tables(agents: Route) -> str:
     sources = ""
     for name, url in agents.urls.items():
         sources += AGENT_CONFIG.format(name=name, url=url, token=agents.token)

@@ -12,7 +12,7 @@ pub use client::{Answer, Events, Raw, rpc, send, send_03, send_streaming};
 pub use dns::DnsServer;
 pub use mock::{CARD_PATH, CATALOG_PATH, Mock, Seen, card, failure, raw_server, success};
 pub use pki::Authority;
-pub use proxy::{Proxy, TOKEN, Workspace, client_trusting, free_port};
+pub use proxy::{Outcome, Proxy, TOKEN, Workspace, client_trusting, free_port};
 pub use receiver::Receiver;
 pub use redis::{PASSWORD, RedisServer};
 

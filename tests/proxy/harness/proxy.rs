@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::net::TcpListener;
 use std::path::PathBuf;
-use std::process::{Child, Command, ExitStatus};
+use std::process::{Child, Command, ExitStatus, Output};
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 use nix::sys::signal::{Signal, kill};
@@ -42,6 +42,18 @@ pub struct Outcome {
     pub code: i32,
     pub stdout: String,
     pub stderr: String,
+}
+
+impl Outcome {
+    fn of(output: Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).expect(&self.stderr)
+    }
 }
 
 impl Workspace {
@@ -86,9 +98,13 @@ impl Workspace {
     }
 
     pub fn run(&self, arguments: &[&str]) -> Outcome {
-        let output = self.command(arguments).output().unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        Outcome { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Outcome::of(self.command(arguments).output().unwrap())
+    }
+
+    /// For a command that needs this test's mocks to go on answering.
+    pub async fn run_beside(&self, arguments: &[&str]) -> Outcome {
+        let mut command = self.command(arguments);
+        Outcome::of(tokio::task::spawn_blocking(move || command.output()).await.unwrap().unwrap())
     }
 
     /// If there is a `proxy-ca.pem`, the proxy is called over TLS.

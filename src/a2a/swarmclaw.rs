@@ -1,0 +1,42 @@
+//! SwarmClaw's `executeTask`: a blocking send of plain text, whose result is taken as the finished answer.
+
+use serde_json::json;
+
+use super::json::{Json, Object};
+use super::jsonrpc::{self, Envelope, Id};
+use super::{Code, Fault, Inbound, Operation, State, plain, text};
+
+pub struct Execution {
+    /// The caller's own, which it repeats when it tries again.
+    pub task_id: Option<String>,
+}
+
+/// `None` if the body is some other call.
+pub fn read(body: &[u8]) -> Result<Option<(Inbound, Execution)>, Fault> {
+    let envelope = Envelope::parse(body)?;
+    if envelope.method() != "executeTask" {
+        return Ok(None);
+    }
+    let params = envelope.into_params()?;
+    let message = params.text("message").ok_or_else(|| Fault::invalid_params("`message` must be a string"))?;
+    let task_id =
+        params.get("taskId").map(|id| id.as_str().ok_or_else(|| Fault::invalid_params("`taskId` must be a string")));
+    let task_id = task_id.transpose()?.filter(|id| !id.is_empty()).map(String::from);
+    let send = plain::read_send(json!({ "message": message }).to_string().as_bytes(), Operation::Send, false)?;
+    Ok(Some((send, Execution { task_id })))
+}
+
+impl Execution {
+    /// Anything short of success has to be an error.
+    pub fn answer(&self, id: &Id, task: &Object<'_>) -> Result<Vec<u8>, Fault> {
+        if State::of(task) != Some(State::COMPLETED) {
+            return Err(Fault::new(
+                Code::INTERNAL_ERROR,
+                format!("the task did not complete: {}", text::of_status(task)),
+            ));
+        }
+        let task_id = self.task_id.as_deref().map(Into::into).or(task.text("id"));
+        let result = json!({ "taskId": task_id, "status": "completed", "result": text::of_task(task) });
+        Ok(jsonrpc::result_body(id, &Json::of(&result)))
+    }
+}

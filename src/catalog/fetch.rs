@@ -1,0 +1,152 @@
+//! Where a source's documents are sought, and what a failure to get one means.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Instant;
+
+use http::StatusCode;
+use tokio::sync::Semaphore;
+
+use super::index::{AI_CATALOG_PATH, ARD_PATH, CARD_PATH, CATALOG_PATH, Index, MAX_CARD_BYTES, Pointer};
+use super::locate::{Advertised, below};
+use crate::a2a::card::{Card, Interface};
+use crate::config::{Address, Config, Kind, Source};
+use crate::egress::DialError;
+use crate::upstream::{Failure, Fetched, Link, Validators, explain};
+
+/// Across all sources. Far above the number per source, so that slow ones cannot use them up.
+static FETCH_SLOTS: Semaphore = Semaphore::const_new(512);
+
+#[derive(Clone)]
+pub struct Job {
+    pub link: Arc<Link>,
+    pub config: Arc<Config>,
+}
+
+pub struct Held<T> {
+    pub content: T,
+    pub address: Address,
+    pub validators: Validators,
+    pub bytes: usize,
+    pub confirmed: Instant,
+}
+
+#[derive(Clone, thiserror::Error, Debug)]
+pub enum Miss {
+    #[error("{0}")]
+    Gone(String),
+    #[error("{0}")]
+    Unusable(String),
+    /// The server answered with an error.
+    #[error("{0}")]
+    Refused(String),
+    #[error("{0}")]
+    Silent(String),
+}
+
+/// Where a source's index may be, likeliest first.
+pub fn locations(source: &Source) -> Vec<Address> {
+    if let Some(address) = &source.reach.card_url {
+        return vec![address.clone()];
+    }
+    let base = &source.reach.base_url;
+    let paths: &[&str] = match source.kind {
+        Kind::Agent => &[CARD_PATH, "/.well-known/agent.json"],
+        Kind::Peer => &[CATALOG_PATH, AI_CATALOG_PATH, ARD_PATH, CARD_PATH, "/.well-known/agent.json", "/agents"],
+    };
+    let at_origin = base.with_target(CARD_PATH).filter(|_| !base.folder().is_empty());
+    paths.iter().filter_map(|path| base.join(path)).chain(at_origin).collect()
+}
+
+/// Where the card of each published agent is to be fetched.
+pub fn card_addresses(
+    job: &Job,
+    agents: &BTreeMap<String, Result<Pointer, String>>,
+) -> HashMap<String, Result<Address, Miss>> {
+    let source = &job.link.source;
+    let linked =
+        agents.iter().filter_map(|(alias, it)| Some((alias, it.as_ref().ok().filter(|it| it.inline.is_none())?)));
+    let located: Vec<_> = linked
+        .map(|(alias, pointer)| {
+            let advertised = Advertised::split(&pointer.card_url);
+            (alias, advertised.authority, advertised.locate(&source.reach, &job.config.public_url))
+        })
+        .collect();
+    // Cards on several hosts, all sought under `base_url`, would all turn out to be one agent.
+    let mut hosts = HashMap::<_, HashSet<_>>::new();
+    for (_, authority, address) in &located {
+        address.iter().for_each(|it| _ = hosts.entry(it.to_string()).or_default().insert(*authority));
+    }
+    let judged =
+        located.into_iter().filter(|(alias, ..)| source.publishes(alias)).map(|(alias, authority, address)| {
+            let address = match address {
+                Ok(address) if hosts[&address.to_string()].len() > 1 && authority != Some(address.authority()) => {
+                    Err(format!("its card is on {:.64}; add that to `extra_origins`", authority.unwrap_or_default()))
+                }
+                address => address.map_err(|why| format!("its card's URL is refused: {why}")),
+            };
+            (alias.clone(), address.map_err(Miss::Unusable))
+        });
+    judged.collect()
+}
+
+pub fn accept_index(source: &Source, index: Held<Index>) -> Result<Held<Index>, Miss> {
+    let folder = source.reach.base_url.folder();
+    let at_origin = source.reach.card_url.is_none() && !folder.is_empty() && index.address.path() == CARD_PATH;
+    let is_under_base = |interface: &Interface| below(Advertised::split(&interface.url).path, folder).is_some();
+    // A site may list only its MCP servers there, and have a plain card beside them.
+    let is_manifest = [AI_CATALOG_PATH, ARD_PATH].iter().any(|path| index.address.path().ends_with(path));
+    if is_manifest
+        && matches!(&index.content, Index::Agents(agents) if !agents.values().flatten().any(Pointer::is_agent))
+    {
+        return Err(Miss::Gone(format!("{} lists no A2A agent", index.address)));
+    }
+    let reason = match &index.content {
+        Index::Card(card) if at_origin && card.interfaces.iter().any(is_under_base) => return Ok(index),
+        _ if at_origin => "describes an agent outside `base_url`",
+        Index::Agents(_) if source.kind == Kind::Agent => "lists several agents; move this source under `peers`",
+        _ => return Ok(index),
+    };
+    Err(Miss::Unusable(format!("{} {reason}", index.address)))
+}
+
+pub async fn fetch_card(
+    job: &Job,
+    address: Result<Address, Miss>,
+    known: Option<Validators>,
+) -> Result<Option<Held<Arc<Card>>>, Miss> {
+    match fetch(job, &address?, known.as_ref(), MAX_CARD_BYTES).await? {
+        Some(Held { content: Index::Card(content), address, validators, bytes, confirmed }) => {
+            Ok(Some(Held { content, address, validators, bytes, confirmed }))
+        }
+        Some(Held { address, .. }) => Err(Miss::Unusable(format!("{address} is a list of agents, not a card"))),
+        None => Ok(None),
+    }
+}
+
+/// `None` if the document is as `known` says.
+pub async fn fetch(
+    job: &Job,
+    address: &Address,
+    known: Option<&Validators>,
+    max_bytes: usize,
+) -> Result<Option<Held<Index>>, Miss> {
+    let _slot = FETCH_SLOTS.acquire().await;
+    let fetched = job.link.fetch(address, known, max_bytes).await.map_err(|failure| {
+        let reason = format!("{address}: {failure}");
+        match failure {
+            Failure::NotSent(DialError::Denied(denied)) => {
+                Miss::Silent(explain(&job.link.source.place.at("base_url"), address.origin(), &denied).to_string())
+            }
+            Failure::NotSent(error) => Miss::Silent(format!("{error}; {}", error.advice())),
+            Failure::TimedOut(_) | Failure::HomeUnreachable(_) | Failure::NoToken(_) => Miss::Silent(reason),
+            Failure::Status { status: StatusCode::NOT_FOUND | StatusCode::GONE, .. } => Miss::Gone(reason),
+            Failure::Status { .. } | Failure::CutOff => Miss::Refused(reason),
+            Failure::Garbled(_) | Failure::Overflow(_) => Miss::Unusable(reason),
+        }
+    })?;
+    let Fetched::Document(body, validators) = fetched else { return Ok(None) };
+    let content = Index::read(&body, address, &job.link.verify_keys)
+        .map_err(|what| Miss::Unusable(format!("{address} is {what}")))?;
+    Ok(Some(Held { content, address: address.clone(), validators, bytes: body.len(), confirmed: Instant::now() }))
+}

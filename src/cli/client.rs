@@ -1,0 +1,215 @@
+//! A client of a running proxy, for the commands and the MCP tools. It speaks HTTP+JSON.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use clap::Args;
+use futures_util::{StreamExt, stream};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::{Errors, direct_dialer};
+use crate::a2a::json::{Json, Object, Strictness};
+use crate::a2a::{Fold, Sighting, State, plain, sse};
+use crate::config::{Address, is_valid_name};
+use crate::egress::Dialer;
+use crate::upstream::{Body, Failure, Frame, Frames, Plain};
+
+/// For a request that starts no work.
+const PATIENCE: Duration = Duration::from_secs(60);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_REPLY_BYTES: usize = 64 << 20;
+
+#[derive(Args)]
+pub struct Connection {
+    /// The proxy's URL
+    #[arg(long, env = "LEGATION_URL", default_value = "http://127.0.0.1:8420", hide_env_values = true)]
+    url: String,
+    /// Your token; the variable keeps it out of the process list
+    #[arg(long, env = "LEGATION_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+}
+
+pub struct Client {
+    dialer: Dialer,
+    base: Address,
+    headers: Vec<(&'static str, String)>,
+}
+
+pub struct Message<'a> {
+    pub agent: &'a str,
+    pub text: &'a str,
+    pub task_id: Option<&'a str>,
+    pub context_id: Option<&'a str>,
+    /// How long to follow the task once its id is known. `None` is until it ends or asks.
+    pub wait: Option<Duration>,
+}
+
+pub type Task = Object<'static>;
+
+impl Client {
+    pub fn new(Connection { url, token }: &Connection) -> Result<Self, Errors> {
+        let base = url.trim().parse().map_err(|why| format!("the proxy's URL is refused: {why}"))?;
+        let token = token.as_deref().map(str::trim).filter(|token| !token.is_empty());
+        if token.is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
+            return Err("the token holds a space or a special letter; give it without `Bearer`".to_owned().into());
+        }
+        let authorization = token.map(|token| ("Authorization", format!("Bearer {token}")));
+        let headers = authorization.into_iter().chain([("Content-Type", "application/json".into())]).collect();
+        Ok(Self { dialer: direct_dialer()?, base, headers })
+    }
+
+    /// The proxy's `{"agents", "total"}`.
+    pub async fn discover(&self, query: &str, tags: &[String], limit: usize) -> Result<Value, String> {
+        let form = url::form_urlencoded::Serializer::new(String::new())
+            .append_pair("q", query)
+            .append_pair("limit", &limit.to_string())
+            .extend_pairs(tags.iter().map(|tag| ("tag", tag)))
+            .finish();
+        let found: Value =
+            serde_json::from_slice(&self.whole("GET", &format!("/agents?{form}")).await?).unwrap_or_default();
+        found["agents"].is_array().then_some(found).ok_or_else(|| self.not_a_proxy())
+    }
+
+    pub async fn task(&self, agent: &str, id: &str) -> Result<Task, String> {
+        self.read(&self.whole("GET", &task_path(agent, id)?).await?)
+    }
+
+    pub async fn cancel(&self, agent: &str, id: &str) -> Result<Task, String> {
+        self.read(&self.whole("POST", &(task_path(agent, id)? + ":cancel")).await?)
+    }
+
+    /// Sends once, and shows `watch` each step. A reply that is only a message becomes a completed task.
+    pub async fn send(&self, message: &Message<'_>, mut watch: impl FnMut(&Object<'_>)) -> Result<Task, String> {
+        let (path, waits) = (agent_path(message.agent)?, message.wait != Some(Duration::ZERO));
+        let card = self.whole("GET", &format!("{path}/.well-known/agent-card.json")).await?;
+        let streams =
+            waits && serde_json::from_slice::<Value>(&card).is_ok_and(|card| card["capabilities"]["streaming"] == true);
+        let mut body = json!({ "message": { "messageId": format!("{:032x}", fastrand::u128(..)), "role": "ROLE_USER", "parts": [{ "text": message.text }] } });
+        for (key, id) in [("taskId", message.task_id), ("contextId", message.context_id)] {
+            id.into_iter().for_each(|id| body["message"][key] = json!(id));
+        }
+        if !waits {
+            body["configuration"] = json!({ "returnImmediately": true });
+        }
+        let deadline = message.wait.map(|wait| Instant::now() + wait);
+        let verb = if streams { "stream" } else { "send" };
+        let body = self.request("POST", &format!("{path}/message:{verb}"), Some(body.to_string().as_bytes())).await?;
+        let mut task = self.follow(body, deadline, &mut watch).await?;
+        // A stream may end early, and an agent may not wait though it is asked to.
+        while !State::of(&task).is_some_and(State::is_settled) && deadline.is_none_or(|it| Instant::now() < it) {
+            let id = task.text("id").unwrap_or_default().into_owned();
+            tokio::time::sleep(POLL_INTERVAL).await;
+            task = self.task(message.agent, &id).await.map_err(|why| format!("task {id} was started, but {why}"))?;
+            watch(&Object::from([("task", Json::Object(task.clone()))]));
+        }
+        Ok(task)
+    }
+
+    async fn follow(
+        &self,
+        body: Body,
+        deadline: Option<Instant>,
+        watch: &mut impl FnMut(&Object<'_>),
+    ) -> Result<Task, String> {
+        let mut fold = Fold::default();
+        let mut frames = match body {
+            Body::Whole(frame) => Frames::Made(stream::iter([frame]).boxed()),
+            Body::Stream(frames) => *frames,
+        };
+        let (mut task_id, mut is_over) = (None, false);
+        while !is_over {
+            let frame = match deadline.filter(|_| task_id.is_some()) {
+                Some(deadline) => timeout_at(deadline, frames.next()).await.unwrap_or(Ok(None)),
+                None => frames.next().await,
+            };
+            let in_task = |why: String| task_id.iter().fold(why, |why, id| format!("{why} (task {id})"));
+            let event = match frame.map_err(|failure| in_task(self.explain(&failure)))? {
+                Some(Frame::Event(event)) if sse::data(&event).is_empty() => continue,
+                Some(Frame::Event(event)) => self.read(&sse::data(&event)).map_err(in_task)?,
+                Some(Frame::Message(whole)) => self.read(&whole)?,
+                _ => break,
+            };
+            watch(&event);
+            task_id = task_id.or(Sighting::of(&event).task_id);
+            // The stream of an answer may open with the task as it was: still asking.
+            let is_snapshot = event.has("task");
+            fold.add(event).map_err(|fault| fault.message)?;
+            is_over = fold.is_settled() && !is_snapshot;
+        }
+        let task = self.read(&plain::bare_task(Json::Object(fold.finish()).to_vec().into()))?;
+        task.has("id").then_some(task).ok_or_else(|| "the reply ended without a task; the call may have run".into())
+    }
+
+    async fn whole(&self, method: &str, path: &str) -> Result<Bytes, String> {
+        let body = (method == "POST").then_some(&b"{}"[..]);
+        match timeout(PATIENCE, self.request(method, path, body))
+            .await
+            .map_err(|_| self.explain(&Failure::TimedOut(PATIENCE)))??
+        {
+            Body::Whole(Frame::Message(bytes)) => Ok(bytes),
+            _ => Err(self.not_a_proxy()),
+        }
+    }
+
+    async fn request(&self, method: &str, path: &str, body: Option<&[u8]>) -> Result<Body, String> {
+        let address = self.base.join(path).ok_or_else(|| self.not_a_proxy())?;
+        let request = Plain {
+            method,
+            headers: &self.headers,
+            body,
+            max_reply_bytes: MAX_REPLY_BYTES,
+            ..Plain::get(&self.dialer, &address)
+        };
+        let (status, body) = request.call().await.map_err(|failure| self.explain(&failure))?;
+        if status.is_success() {
+            return Ok(body);
+        }
+        let said = if let Body::Whole(Frame::Message(bytes)) = &body {
+            error_in(&parse(bytes).unwrap_or_default())
+        } else {
+            None
+        };
+        let hint = if status == http::StatusCode::UNAUTHORIZED { "; set LEGATION_TOKEN" } else { "" };
+        Err(said.map_or_else(|| format!("{} answered {status}", self.base), |said| said + hint))
+    }
+
+    fn read(&self, json: &[u8]) -> Result<Object<'static>, String> {
+        let object = parse(json).ok_or_else(|| self.not_a_proxy())?;
+        error_in(&object).map_or(Ok(object), Err)
+    }
+
+    fn explain(&self, failure: &Failure) -> String {
+        match failure {
+            Failure::NotSent(error) => format!("{error}; is the proxy running, and LEGATION_URL right?"),
+            failure => format!("{}: {failure}; the call may have run", self.base),
+        }
+    }
+
+    fn not_a_proxy(&self) -> String {
+        format!("{} does not answer as a legation does", self.base)
+    }
+}
+
+fn parse(json: &[u8]) -> Option<Object<'static>> {
+    Json::parse(json, Strictness::Structure).and_then(|it| it.into_object("the reply")).ok().map(Object::into_owned)
+}
+
+fn error_in(reply: &Object<'_>) -> Option<String> {
+    let error: Value = serde_json::from_slice(&reply.get("error").filter(|_| !reply.has("id"))?.to_vec()).ok()?;
+    Some(error["message"].as_str().unwrap_or("an error without a message").into())
+}
+
+/// Only a name passes, so that no argument can lead the token elsewhere.
+fn agent_path(name: &str) -> Result<String, String> {
+    let (source, alias) = name.split_once('.').unwrap_or((name, ""));
+    let is_name = is_valid_name(source) && alias.bytes().all(|it| it.is_ascii_alphanumeric() || b"._-".contains(&it));
+    is_name
+        .then(|| format!("/a2a/{name}"))
+        .ok_or_else(|| "an agent is given by its name in the catalog, such as `team.deploy`".into())
+}
+
+fn task_path(agent: &str, id: &str) -> Result<String, String> {
+    Ok(format!("{}/tasks/{}", agent_path(agent)?, utf8_percent_encode(id, NON_ALPHANUMERIC)))
+}

@@ -1,0 +1,85 @@
+//! `legation task` and `legation cancel`, and how any command reports a task.
+
+use std::io::{self, Write};
+
+use clap::Args;
+
+use super::client::{Client, Connection, Task};
+use super::terminal::{print_json, tame};
+use super::{Errors, Format};
+use crate::a2a::json::Json;
+use crate::a2a::{State, text};
+use crate::telemetry::printable;
+
+#[derive(Args)]
+pub struct Which {
+    /// The agent that has the task
+    agent: String,
+    /// The task's id
+    id: String,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub async fn task(Which { agent, id, format, connection }: Which) -> Result<(), Errors> {
+    let task = Client::new(&connection)?.task(&agent, &id).await?;
+    print(&task, &format)?;
+    conclude(&agent, &task, &format)
+}
+
+pub async fn cancel(Which { agent, id, format, connection }: Which) -> Result<(), Errors> {
+    let task = Client::new(&connection)?.cancel(&agent, &id).await?;
+    print(&task, &format)?;
+    match State::of(&task) {
+        Some(State::CANCELED) => Ok(writeln!(io::stderr(), "{}", summary(&task))?),
+        _ => conclude(&agent, &task, &format),
+    }
+}
+
+pub(super) fn print(task: &Task, format: &Format) -> io::Result<()> {
+    if format.json {
+        return print_json(&Json::Object(task.clone()).to_text());
+    }
+    text::objects(task, "artifacts").try_for_each(|artifact| print_text(&text::of_parts(artifact)))?;
+    print_status(task)
+}
+
+pub(super) fn print_status(task: &Task) -> io::Result<()> {
+    print_text(&text::of_status(task))
+}
+
+fn print_text(text: &str) -> io::Result<()> {
+    if text.is_empty() { Ok(()) } else { writeln!(io::stdout(), "{}", tame(text.strip_suffix('\n').unwrap_or(text))) }
+}
+
+/// Fails if the task has ended in any way but success.
+pub(super) fn conclude(agent: &str, task: &Task, format: &Format) -> Result<(), Errors> {
+    let state = State::of(task).unwrap_or(State::UNSPECIFIED);
+    if state.is_terminal() && state != State::COMPLETED {
+        return Err(Errors(vec![summary(task)]));
+    }
+    if !format.json {
+        writeln!(io::stderr(), "{}", summary(task))?;
+    }
+    if state.is_interrupted() && !format.json {
+        writeln!(
+            io::stderr(),
+            "Answer with: legation send {agent} --task {} TEXT",
+            shell_word(&task.text("id").unwrap_or_default())
+        )?;
+    }
+    Ok(())
+}
+
+fn summary(task: &Task) -> String {
+    let context = task.text("contextId").map(|id| format!(" (context {id})")).unwrap_or_default();
+    let state = State::of(task).unwrap_or(State::UNSPECIFIED).label();
+    printable(&format!("task {}{context}: {state}", task.text("id").unwrap_or_default()))
+}
+
+/// The agent chose the id, and the line is made to be pasted.
+fn shell_word(id: &str) -> &str {
+    if id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-:".contains(&byte)) { id } else { "ID" }
+}

@@ -1,0 +1,120 @@
+//! SwarmClaw's `executeTask`. It never polls, and tries again with the same `taskId` after an error
+//! or five minutes. So the send is made as a hosted task's, and a repeat waits for the first.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use pingora_timeout::timeout;
+use sha2::{Digest, Sha256};
+
+use super::crossing::Crossing;
+use super::trip::Trip;
+use super::{Content, Permit, Piece, Refusal, Reply, host};
+use crate::a2a::json::{Json, Object};
+use crate::a2a::swarmclaw::Execution;
+use crate::a2a::{Asker, Code, Fault, Operation, State};
+use crate::runtime::Live;
+use crate::store::{Record, Unavailable};
+use crate::tasks::{Denial, Ledger, Outcome, was_unsent};
+use crate::telemetry::RequestId;
+use crate::upstream::Failure;
+
+/// For one `taskId`. Only an attempt that provably did not reach the agent makes way for another.
+const MAX_ATTEMPTS: usize = 100;
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+
+pub(super) async fn serve(
+    live: &Arc<Live>,
+    permit: &Arc<Permit>,
+    execution: &Execution,
+    asker: &Asker,
+    id: RequestId,
+) -> Result<Reply, Refusal> {
+    let (lease, patience) = (permit.lease(), permit.bounds.request_timeout);
+    let ledger = Ledger::for_executions(&live.store, &lease.agent, &lease.identity);
+    let key = execution.task_id.as_ref().map(|id| {
+        hex::encode(Sha256::digest(serde_json::json!([lease.identity.principal, lease.agent.name, id]).to_string()))
+    });
+    // A task of its own, so that it outlives the caller's connection.
+    let run = tokio::spawn(run_once(live.clone(), permit.clone(), ledger, key, id));
+    let ended = timeout(patience + POLL_INTERVAL, run).await.map_err(|_| Failure::TimedOut(patience))?;
+    let task = ended.map_err(|_| Failure::CutOff)??;
+    Ok(Reply::whole(Piece::Result(execution.answer(&asker.id, &task)?.into())))
+}
+
+async fn run_once(
+    live: Arc<Live>,
+    permit: Arc<Permit>,
+    ledger: Ledger,
+    key: Option<String>,
+    id: RequestId,
+) -> Result<Object<'static>, Refusal> {
+    let record = ledger.new_hosted_task(None)?;
+    let (hosted, own_id, patience) = (&live.hosted, record.id.clone(), permit.bounds.request_timeout);
+    let running = hosted.begin(ledger.source.clone(), record);
+    let earlier = async {
+        hosted.record_start(&running).await.map_err(Denial::from)?;
+        let Some(key) = key else { return Ok(None) };
+        for attempt in 0..MAX_ATTEMPTS {
+            let first = claim(&ledger, format!("{key} {attempt}"), &own_id).await.map_err(Denial::from)?;
+            if *first == own_id {
+                return Ok(None);
+            }
+            let task = timeout(patience, hosted.ended(&ledger.source, &first))
+                .await
+                .map_err(|_| Failure::TimedOut(patience))?;
+            if !was_unsent(&task) {
+                return Ok(Some(task));
+            }
+        }
+        Err(Refusal::from(Fault::new(Code::INTERNAL_ERROR, "this `taskId` has been tried too often")))
+    };
+    let earlier = earlier.await;
+    let outcome = match earlier {
+        Ok(None) => host::call(&live, &permit, id).await,
+        _ => Outcome::Unsent("The message was not sent.".into()),
+    };
+    drop(permit);
+    let (source, finishing) = (ledger.source.clone(), live.clone());
+    // While the store is down this takes long, and the result is at hand before.
+    tokio::spawn(async move { finishing.hosted.finish(&running, outcome).await });
+    match earlier? {
+        Some(task) => Ok(task),
+        None => Ok(hosted.ended(&source, &own_id).await),
+    }
+}
+
+/// A context keeps the first replica that it is given, which here is the id of the task that runs.
+async fn claim(ledger: &Ledger, key: String, task_id: &str) -> Result<Arc<str>, Unavailable> {
+    let record =
+        Record::Context { source: ledger.source.clone(), id: key, owner: "".into(), replica: Some(task_id.into()) };
+    let first = ledger.store.put(record).await?.and_then(|claim| claim.replica);
+    first.ok_or_else(|| Unavailable("the record of a `taskId` is damaged".into()))
+}
+
+impl Trip<'_> {
+    /// Some agents answer a blocking send while the task is still under way.
+    pub(super) async fn await_end(&self, reply: Reply) -> Result<Reply, Refusal> {
+        let Content::Whole(Piece::Result(bytes)) = &reply.content else { return Ok(reply) };
+        let crossing = Crossing { from: self.asker.dialect, operation: Operation::Send, drops_history: false };
+        let unsettled = |task: &Object<'_>| {
+            task.text("id").filter(|_| !State::of(task).is_some_and(State::is_settled)).map(String::from)
+        };
+        let Ok(Some(id)) = crossing.read(bytes, |result| Ok(result.object("task").and_then(unsettled)))? else {
+            return Ok(reply);
+        };
+        loop {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            let may_have_run = |refusal: Refusal| Refusal { detail: refusal.detail, ..Failure::CutOff.into() };
+            match self.get_task(&self.sender, &id).await.map_err(may_have_run)? {
+                Ok(task) if unsettled(&task).is_some() => {}
+                Ok(task) => {
+                    return crossing
+                        .write(Object::from([("task", Json::Object(task))]), self.asker, true)
+                        .map(Reply::whole);
+                }
+                Err(error) => return Ok(Reply::whole(error)),
+            }
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! `discover`, `send`, `task` and `cancel`.
+
+use serde_json::json;
+
+use crate::harness::*;
+
+async fn run(proxy: &Proxy, arguments: &[&str]) -> Outcome {
+    Workspace::new().env("LEGATION_URL", &proxy.url).env("LEGATION_TOKEN", TOKEN).run_beside(arguments).await
+}
+
+#[tokio::test]
+async fn a_stream_is_printed_once_and_cannot_drive_the_terminal() {
+    let agent = Mock::agent().await;
+    let artifact = |text: &str| json!({ "artifactId": "a", "parts": [{ "text": text }] });
+    let (first, second) = ("हिन्दी \u{1b}[2J", "\u{9b}\u{202e}\r\nend");
+    let done = json!({ "state": "TASK_STATE_COMPLETED" });
+    let events = [
+        json!({ "task": { "id": "t\u{1b}", "status": { "state": "TASK_STATE_WORKING" } } }),
+        json!({ "artifactUpdate": { "artifact": artifact(first) } }),
+        json!({ "artifactUpdate": { "artifact": artifact(second), "append": true } }),
+        json!({ "task": { "id": "t\u{1b}", "status": done, "artifacts": [artifact(&format!("{first}{second}"))] } }),
+    ];
+    let stream =
+        events.map(|result| format!("data: {}\n\n", json!({ "jsonrpc": "2.0", "id": 1, "result": result }))).concat();
+    agent.answer(move |_| ([("content-type", "text/event-stream")], stream.clone()));
+    let proxy = Proxy::before(&agent).await;
+    let outcome = run(&proxy, &["send", "notes", "hi"]).await;
+    assert_eq!((outcome.code, &*outcome.stdout), (0, "हिन्दी \\u001b[2J\\u009b\\u202e\nend\n"));
+    assert!(outcome.stderr.contains("completed") && !outcome.stderr.contains('\u{1b}'));
+    let outcome = run(&proxy, &["send", "notes", "hi", "--json"]).await;
+    assert!(
+        outcome.json()["artifacts"][0] == artifact(&format!("{first}{second}")) && !outcome.stdout.contains('\u{9b}')
+    );
+}
+
+#[tokio::test]
+async fn the_exit_status_follows_the_task() {
+    let agent = Mock::with_tasks("0.3").await;
+    agent.serve(CARD_PATH, json!({ "name": "Notes", "url": "/rpc", "protocolVersion": "0.3.0" }));
+    let proxy = Proxy::start(&(private_source("agents.notes", &agent.url) + TESTER)).await;
+    for (state, code, last) in [
+        ("completed", 0, "completed"),
+        ("failed", 1, "failed"),
+        ("rejected", 1, "rejected"),
+        ("working", 0, "completed"),
+        ("input-required", 0, "--task task-4"),
+    ] {
+        let outcome = run(&proxy, &["send", "notes", state]).await;
+        assert!(
+            outcome.code == code && outcome.stdout == "done\n" && outcome.stderr.contains(last),
+            "{state}: {}",
+            outcome.stderr
+        );
+    }
+    run(&proxy, &["send", "notes", "completed", "--task", "task-4", "--context", "context-of-task-4"]).await;
+    let message = agent.last_call().json["params"]["message"].clone();
+    assert!(message["taskId"] == "task-4" && message["contextId"] == "context-of-task-4");
+}
+
+#[tokio::test]
+async fn a_task_is_left_running_shown_and_cancelled() {
+    let agent = Mock::agent().await;
+    let proxy = Proxy::start(&(private_source("agents.notes", &agent.url) + "lifecycle = \"proxy\"\n" + TESTER)).await;
+    assert!(run(&proxy, &["discover", "shell"]).await.stdout.contains("notes  echo, shell  The agent Notes"));
+    assert_eq!(run(&proxy, &["discover", "absent", "--json"]).await.json()["total"], 0);
+    let id = run(&proxy, &["send", "notes", "hang", "--no-wait"]).await.stdout.trim().to_owned();
+    assert_eq!(run(&proxy, &["task", "notes", &id, "--json"]).await.json()["status"]["state"], "TASK_STATE_WORKING");
+    assert_eq!(run(&proxy, &["cancel", "notes", &id]).await.code, 0);
+    let refused: [(&[&str], _); _] = [
+        (&["task", "notes", &id], "canceled"),
+        (&["task", "notes", "a/b?c"], "Task not found"),
+        (&["send", "../pair", "hi"], "by its name"),
+        (&["send", "notes", "hi", "--token", "wrong"], "LEGATION_TOKEN"),
+        (&["discover", "--url", &agent.url], "answered 404"),
+    ];
+    for (arguments, cause) in refused {
+        let outcome = run(&proxy, arguments).await;
+        assert!(outcome.code == 1 && outcome.stderr.contains(cause), "{}", outcome.stderr);
+    }
+}
