@@ -11,12 +11,12 @@ pub const CATALOG_TYPE: &str = "application/ai-catalog+json";
 const REGISTRY_TYPE: &str = "application/ai-registry+json";
 
 pub(super) fn manifest(config: &Config, entries: impl Iterator<Item = Value>) -> Value {
-    // It tells ARD clients where `POST /search` is.
+    // It tells ARD clients where to search. At the root they would take `/agents` for their own list.
     let registry = json!({
         "identifier": format!("urn:air:{}:registry:search", publisher(&config.public_url)),
         "displayName": config.catalog.name,
         "type": REGISTRY_TYPE,
-        "url": config.public_url.to_string(),
+        "url": format!("{}/ard", config.public_url),
     });
     let entries: Value = entries.chain([registry]).collect();
     json!({ "specVersion": "1.0", "host": { "displayName": config.catalog.name }, "entries": entries })

@@ -120,6 +120,7 @@ impl Status {
     /// Whatever is wrong, and why.
     pub fn problems(&self) -> impl Iterator<Item = (String, &str)> {
         let about = |what: &str, why| (what.to_owned(), String::as_str(why));
+        let is_news = |warning: &&String| self.sources.iter().all(|it| it.last_error.as_ref() != Some(warning));
         let issuers = self.issuers.iter().filter_map(move |it| Some(about(&it.name, it.last_error.as_ref()?)));
         self.last_reload
             .errors
@@ -128,7 +129,7 @@ impl Status {
             .chain(self.state.last_error.iter().map(move |why| about("task records", why)))
             .chain(self.sources.iter().flat_map(SourceStatus::problems))
             .chain(issuers)
-            .chain(self.warnings.iter().map(move |why| about("warning", why)))
+            .chain(self.warnings.iter().filter(is_news).map(move |why| about("warning", why)))
     }
 }
 

@@ -44,8 +44,8 @@ impl<'a> Route<'a> {
             CATALOG_PATH | "/a2a/.well-known/agents-card.json" => Self::Listing(Listing::Catalog),
             AI_CATALOG_PATH | ARD_PATH => Self::Listing(Listing::AiCatalog),
             "/.well-known/api-catalog" => Self::Listing(Listing::ApiCatalog),
-            "/search" => Self::Search,
-            "/explore" => Self::Explore,
+            "/search" | "/ard/search" => Self::Search,
+            "/explore" | "/ard/explore" => Self::Explore,
             KEY_SET_PATH => Self::KeySet,
             "/pair" => Self::Pair(pair::Form::Header),
             "/api/pair" => Self::Pair(pair::Form::Body),
@@ -53,6 +53,7 @@ impl<'a> Route<'a> {
             _ if path.starts_with("/agents/urn:") || path.starts_with("/agents/urn%") => {
                 Self::Entry(&path["/agents/".len()..])
             }
+            _ if let Some(identifier) = path.strip_prefix("/ard/agents/") => Self::Entry(identifier),
             _ if path.starts_with("/api/") => Self::Api(api::Route::parse(path)?),
             _ if let Some(key) = path.strip_prefix(RELAY_PATH) => Self::Hook(key),
             _ if is_card(path) => Self::Card(None),

@@ -188,7 +188,7 @@ function choose(agent) {
   for (const button of byId("agents").querySelectorAll("button")) button.ariaCurrent = String(button.value === agent.name);
   const skills = agent.skills.flatMap((skill) => [element("dt", skill.name || skill.id), element("dd", skill.description)]);
   const url = `${byId("public-url").textContent}/api/a2a/sessions/${agent.name}/tasks`.replaceAll("'", "%27");
-  const streams = agent.streaming ? " -H 'Accept: text/event-stream'" : "";
+  const streams = agent.streaming ? " \\\n  -H 'Accept: text/event-stream'" : "";
   byId("agent").hidden = false;
   byId("name").textContent = agent.name;
   byId("description").textContent = agent.description;
