@@ -3,11 +3,11 @@
 import json
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-AGENT = "fixed"
+AGENT = "agent0"
 PATH = f"/a2a/{AGENT}"
-TOKEN = "token-for-the-benchmark"
+TOKEN = "token-for-the-benchmark-0"
 
 
 # The upstream puts a new id in place of this one, and the load generator one of the seeded ones.
@@ -24,15 +24,13 @@ class Call:
     body: str | None
     is_reply: Callable[[str], bool]
     path: str = PATH
-    reaches_upstream: bool = True
+    upstream_requests: int = 1
+    has_token: bool = True
 
     @property
     def headers(self) -> dict[str, str]:
-        return {
-            "Content-Type": "application/json",
-            "Authorization": f"Bearer {TOKEN}",
-            "A2A-Version": self.version,
-        }
+        token = {"Authorization": f"Bearer {TOKEN}"} if self.has_token else {}
+        return {"Content-Type": "application/json", "A2A-Version": self.version, **token}
 
 
 def envelope(**fields: object) -> str:
@@ -41,6 +39,7 @@ def envelope(**fields: object) -> str:
 
 def same_as(expected: str) -> Callable[[str], bool]:
     def matches(reply: str) -> bool:
+        reply = re.sub(r"\d{4}-[-\dT:.]+Z", TIMESTAMP, reply)
         return bool(json.loads(re.sub("[0-9a-f]{32}", NEW_ID, reply)) == json.loads(expected))
 
     return matches
@@ -49,7 +48,7 @@ def same_as(expected: str) -> Callable[[str], bool]:
 QUESTION = "Summarise the open items in the quarterly report and say if any blocks the release."
 ANSWER = "The quarterly report has three open items and none of them blocks the release."
 
-TIMESTAMP = "2026-01-01T00:00:00Z"
+TIMESTAMP = "$now"
 ARTIFACT = {
     "artifactId": "9b2e4d6a-1c3f-4e5a-b7d8-0f1e2d3c4b33",
     "name": "answer",
@@ -108,13 +107,42 @@ TRANSLATED_SEND = Call(
     ),
 )
 
+# Prose, with the line breaks, quotes and accents that a parser has to stop at.
+LINE = json.dumps(f'{QUESTION} It is "due" at the café.\n', ensure_ascii=False)[1:-1]
+# The upstream passes it to itself, which is how nginx is made to read a body before it answers.
+LARGE_SEND = replace(
+    SEND,
+    body=(SEND.body or "").replace(QUESTION, LINE * (2**20 // len(LINE.encode()))),
+    upstream_requests=2,
+)
+
+CARD = Call(
+    "GetAgentCard",
+    "1.0",
+    None,
+    lambda reply: json.loads(reply)["skills"][0]["id"] == "answer",
+    f"{PATH}/.well-known/agent-card.json",
+    upstream_requests=0,
+    has_token=False,
+)
+
+CATALOG = Call(
+    "GetCatalog",
+    "1.0",
+    None,
+    lambda reply: len(json.loads(reply)["skills"]) == 1000,
+    "/.well-known/agents-card.json",
+    upstream_requests=0,
+    has_token=False,
+)
+
 GET = Call(
     operation="GetTask",
     version="1.0",
     body=None,
     is_reply=lambda reply: ANSWER in reply,
     path=f"{PATH}/tasks/{SEEDED_ID}",
-    reaches_upstream=False,
+    upstream_requests=0,
 )
 
 
@@ -123,4 +151,4 @@ def list_page(total: int) -> Call:
         page = json.loads(reply)
         return bool(len(page["tasks"]) == 50 and page["totalSize"] == total)
 
-    return Call("ListTasks", "1.0", None, is_page, f"{PATH}/tasks", reaches_upstream=False)
+    return Call("ListTasks", "1.0", None, is_page, f"{PATH}/tasks", upstream_requests=0)

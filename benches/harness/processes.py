@@ -3,6 +3,7 @@
 import http.client
 import os
 import socket
+import ssl
 import string
 import subprocess
 import tempfile
@@ -28,9 +29,8 @@ class Process:
 
     def cpu_secs(self) -> float:
         """User and system time of all its threads, ended ones included."""
-        # Fields 14 and 15 in proc(5), counted from after the name, which may hold spaces.
-        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        # Linux's id for a process's CPU clock. /proc counts only in ticks of 10 ms.
+        return time.clock_gettime(~self.pid << 3 | 2)
 
     def rss_kib(self) -> int:
         pages = int(Path(f"/proc/{self.pid}/statm").read_text().split()[1])
@@ -59,14 +59,15 @@ class Processes(ExitStack):
 
     def configure(self, template: str, **values: object) -> Path:
         """Fills in a file of templates/, in a new scratch directory."""
-        folder = self.enter_context(tempfile.TemporaryDirectory(prefix="legation-bench-"))
-        config = Path(folder, template)
-        text = (BENCHES / "templates" / template).read_text()
-        config.write_text(Template(text).substitute(values))
+        config = self.folder() / template
+        config.write_text(render(template, **values))
         return config
 
-    def start(self, command: list[str], config: Path, core: int, port: int) -> Process:
-        """Runs `command CONFIG` until the end, and returns once /readyz on `port` answers 200."""
+    def folder(self) -> Path:
+        return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="legation-bench-")))
+
+    def start(self, command: list[str], config: Path, core: int, port: int | None) -> Process:
+        """Runs `command CONFIG` until the end. With a `port`, it waits for /readyz there."""
         log = config.with_name("output.log")
         with log.open("wb") as output:
             child = subprocess.Popen(
@@ -83,19 +84,34 @@ class Processes(ExitStack):
         deadline = time.monotonic() + 15
         while child.poll() is None and time.monotonic() < deadline:
             with suppress(BenchError):
-                fetch(port, "/readyz")
+                if port:
+                    fetch(port, "/readyz")
                 return process
             time.sleep(0.05)
         raise BenchError(f"{command[0]} did not become ready:\n{process.last_words()}")
 
 
+def render(template: str, **values: object) -> str:
+    return Template((BENCHES / "templates" / template).read_text()).substitute(values)
+
+
 def fetch(
-    port: int, path: str, body: str | None = None, headers: Mapping[str, str] | None = None
+    port: int,
+    path: str,
+    body: str | None = None,
+    headers: Mapping[str, str] | None = None,
+    certificate: Path | None = None,
 ) -> str:
     """The body of a 200 reply to a GET, or to a POST of `body`."""
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=15)
+    if certificate:
+        trust = ssl.create_default_context(cafile=certificate)
+        connection = http.client.HTTPSConnection("127.0.0.1", port, timeout=15, context=trust)
     try:
-        with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=5)) as connection:
-            connection.request("GET" if body is None else "POST", path, body, headers or {})
+        with closing(connection):
+            connection.request(
+                "GET" if body is None else "POST", path, body and body.encode(), headers or {}
+            )
             response = connection.getresponse()
             text = response.read().decode(errors="replace")
     except (OSError, http.client.HTTPException) as error:

@@ -1,12 +1,13 @@
 """Fills a state file with hosted tasks, so that a read costs the store's work and no agent's."""
 
+import hashlib
 import json
 import sqlite3
 import time
 from contextlib import closing
 from pathlib import Path
 
-from harness.calls import AGENT, TASK
+from harness.calls import AGENT, TASK, TIMESTAMP
 
 
 def seeded_id(number: int) -> str:
@@ -19,15 +20,18 @@ def fill(path: Path, count: int) -> None:
 
     def row(number: int) -> tuple[object, ...]:
         task_id = seeded_id(number)
-        body = json.dumps({**TASK, "id": task_id, "contextId": task_id})
-        return AGENT, task_id, AGENT, task_id, now * 10**6 - number, now, body
+        body = json.dumps({**TASK, "id": task_id, "contextId": task_id}).replace(
+            TIMESTAMP, "2026-01-01T00:00:00Z"
+        )
+        id_hash = int.from_bytes(hashlib.sha256(task_id.encode()).digest()[:6])
+        return AGENT, task_id, id_hash, AGENT, task_id, now * 10**6 - number, now, body
 
     with closing(sqlite3.connect(path)) as state:
         state.execute("PRAGMA cache_size = -1000000")
         with state:
             state.execute("DELETE FROM tasks")
             state.executemany(
-                "INSERT INTO tasks VALUES (?, ?, ?, 'bench', ?, 3, ?, ?, NULL, 1, ?)",
+                "INSERT INTO tasks VALUES (?, ?, ?, ?, 'caller0', ?, NULL, 3, ?, ?, NULL, 1, ?)",
                 map(row, range(count)),
             )
         state.execute("PRAGMA wal_checkpoint(TRUNCATE)")

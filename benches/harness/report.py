@@ -4,35 +4,29 @@ import os
 import platform
 import re
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 from statistics import median
 
 from harness import CONNECTIONS, LOAD_CORE, PROXY_CORE
-from harness.measure import Sample
-from harness.tools import Tools
+from harness.rounds import Plan
 
 
-def table(results: dict[str, list[Sample]]) -> str:
-    baseline = next(iter(results))
-    baseline_cpu = median(sample.cpu_us_per_call for sample in results[baseline])
+def markdown(heads: list[str], rows: Mapping[str, list[str]]) -> str:
     lines = [
-        "| | CPU µs per call (range) | Calls per second | p99 ms | RSS MiB | CPU vs first row |",
-        "|---|--:|--:|--:|--:|--:|",
+        ["", *heads],
+        ["---", *["--:"] * len(heads)],
+        *([label, *cells] for label, cells in rows.items()),
     ]
-    for label, samples in results.items():
-        cpu = [sample.cpu_us_per_call for sample in samples]
-        lines.append(
-            f"| {label} "
-            f"| {median(cpu):.1f} ({min(cpu):.1f}-{max(cpu):.1f}) "
-            f"| {median(sample.calls_per_sec for sample in samples):,.0f} "
-            f"| {median(sample.p99_ms for sample in samples):.2f} "
-            f"| {median(sample.rss_mib for sample in samples):.0f} "
-            f"| {median(cpu) / baseline_cpu:.2f} |"
-        )
-    return "\n".join(lines)
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def conditions(tools: Tools, rounds: int, seconds: int) -> str:
+def spread(values: list[float]) -> str:
+    return f"{median(values):.1f} ({min(values):.1f}-{max(values):.1f})"
+
+
+def conditions(plan: Plan) -> str:
+    tools = plan.tools
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.M)
     memory_gib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     versions = [
@@ -40,11 +34,13 @@ def conditions(tools: Tools, rounds: int, seconds: int) -> str:
         f"nginx {_version(tools.nginx, '-v')}",
         f"HAProxy {_version(tools.haproxy, '-v')}",
         f"wrk {_version(tools.wrk, '-v')}",
+        f"Redis {_version(tools.redis, '--version')}",
     ]
     return (
-        f"- Medians of {rounds} interleaved rounds of {seconds} s, {CONNECTIONS} connections. "
+        f"- Medians of {plan.rounds} interleaved rounds of {plan.seconds} s, "
+        f"{CONNECTIONS} connections. "
         f"Each proxy has one worker on core {PROXY_CORE}; "
-        f"wrk and the upstream share core {LOAD_CORE}.\n"
+        f"the load, the upstream and Redis share core {LOAD_CORE}.\n"
         f"- Hardware: {model[1] if model else platform.machine()}, {os.cpu_count()} cores, "
         f"{memory_gib:.0f} GiB, Linux {platform.release()}.\n"
         f"- Versions: {', '.join(versions)}."

@@ -1,20 +1,21 @@
-"""The tables and their rows. The first row of each is the one that the others are compared with."""
+"""The tables that wrk measures. Each row is compared with the first."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from harness import servers
-from harness.calls import GET, SEND, TRANSLATED_SEND, Call, list_page
-from harness.processes import Processes
-from harness.servers import Server
+from harness.calls import CARD, CATALOG, GET, LARGE_SEND, SEND, TRANSLATED_SEND, Call, list_page
+from harness.servers import Start, haproxy, legation, nginx, nginx_with_file
+
+# Otherwise nginx writes a large body to a file.
+UNBUFFERED = "client_max_body_size 0; client_body_buffer_size 256k; proxy_request_buffering off;"
+FROM_CACHE = "sendfile on; tcp_nopush on; open_file_cache max=10;"
 
 
 @dataclass(frozen=True)
 class Row:
     label: str
-    # Starts the proxy, given the upstream's port and the call that it will get.
-    start: Callable[[Processes, int, Call], Server]
+    start: Start
     call: Call = SEND
 
 
@@ -22,21 +23,53 @@ def _with_records(what: str, call: Callable[[int], Call]) -> list[Row]:
     return [
         Row(
             f"{what}, {count:,} records",
-            partial(servers.legation, tasks="private", records=count),
+            partial(legation, tasks="private", records=count),
             call(count),
         )
         for count in (10_000, 1_000_000)
     ]
 
 
+def _document(call: Call, agents: int) -> list[Row]:
+    return [
+        Row("nginx", partial(nginx_with_file, agents=agents), call),
+        Row(
+            "nginx, sendfile and file cache",
+            partial(nginx_with_file, agents=agents, directives=FROM_CACHE),
+            call,
+        ),
+        Row("legation", partial(legation, agents=agents), call),
+    ]
+
+
 TABLES = {
     "send": [
-        Row("nginx", servers.nginx),
-        Row("HAProxy", servers.haproxy),
-        Row("legation", servers.legation),
-        Row("legation, 0.3 translated to 1.0", servers.legation, TRANSLATED_SEND),
-        Row("legation, access log on", partial(servers.legation, access_log=True)),
-        Row("legation, private tasks", partial(servers.legation, tasks="private")),
+        Row("nginx", nginx),
+        Row("HAProxy", haproxy),
+        Row("legation", legation),
+        Row("legation, 0.3 translated to 1.0", legation, TRANSLATED_SEND),
+        Row("legation, private tasks", partial(legation, tasks="private")),
+    ],
+    "options": [
+        Row("legation", legation),
+        Row("access log", partial(legation, access_log=True)),
+        Row("JWT", partial(legation, jwt=True)),
+        Row("TLS", partial(legation, tls=True)),
+        Row("nginx with TLS", partial(nginx, tls=True)),
+        Row("Redis, shared tasks", partial(legation, redis=True)),
+        Row("Redis, private tasks", partial(legation, redis=True, tasks="private")),
+    ],
+    "large": [
+        Row("nginx", partial(nginx, directives=UNBUFFERED), LARGE_SEND),
+        Row("HAProxy", haproxy, LARGE_SEND),
+        Row("legation", legation, LARGE_SEND),
+    ],
+    "card": _document(CARD, agents=1),
+    "catalog": _document(CATALOG, agents=1000),
+    "scale": [
+        Row("10 agents and tokens", partial(legation, agents=10, called=10)),
+        Row("10,000, of which 10 are used", partial(legation, agents=10_000, called=10)),
+        Row("10,000, all used at random", partial(legation, agents=10_000, called=10_000)),
     ],
     "get": _with_records("a random task", lambda _: GET),
     "list": _with_records("a page of 50", list_page),

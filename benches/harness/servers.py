@@ -1,15 +1,18 @@
 """Starts the upstream and each kind of proxy."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from harness import LOAD_CORE, PROXY_CORE
-from harness.calls import AGENT, SEND, TOKEN, UPSTREAM_REPLY, Call
+from harness import LOAD_CORE, PROXY_CORE, keys
+from harness.calls import SEND, UPSTREAM_REPLY, Call
 from harness.counters import LogLines, Metric, UpstreamRequests
-from harness.processes import Process, Processes, fetch
+from harness.processes import Process, Processes, fetch, render
 from harness.records import fill
 
 NGINX_OPTIONS = ["-p", ".", "-e", "stderr", "-c"]
+REDIS_START_SECS = 0.5
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,16 @@ class Server:
     # Each of these must rise by one for every call.
     counters: dict[str, Callable[[], int]] = field(default_factory=dict)
     records: int = 0
+    # How many of its agents get calls.
+    agents: int = 1
+    # In place of the call's own.
+    headers: dict[str, str] = field(default_factory=dict)
+    # Set if it speaks TLS.
+    certificate: Path | None = None
+
+
+# Starts a proxy, given the upstream's port and the call that it will get.
+Start = Callable[[Processes, int, Call], Server]
 
 
 def upstream(processes: Processes) -> Server:
@@ -28,16 +41,45 @@ def upstream(processes: Processes) -> Server:
     return Server(process, port, {"the upstream": UpstreamRequests(port)})
 
 
-def nginx(processes: Processes, upstream_port: int, _call: Call) -> Server:
-    port = processes.free_port()
-    config = processes.configure("nginx.conf", port=port, upstream_port=upstream_port)
-    command = [processes.tools.nginx, *NGINX_OPTIONS]
-    return Server(processes.start(command, config, PROXY_CORE, port), port)
+def nginx(
+    processes: Processes,
+    upstream_port: int,
+    _call: Call,
+    *,
+    directives: str = "",
+    clients: int = 400,
+    tls: bool = False,
+) -> Server:
+    port, tls_port = processes.free_port(), processes.free_port()
+    pem = keys.certificate(processes) if tls else None
+    if pem:
+        directives += f"listen 127.0.0.1:{tls_port} ssl; ssl_protocols TLSv1.3;"
+        directives += f"ssl_certificate {pem}; ssl_certificate_key {pem};"
+    config = processes.configure(
+        "nginx.conf",
+        port=port,
+        upstream_port=upstream_port,
+        directives=directives,
+        connections=clients * 3,
+    )
+    process = processes.start([processes.tools.nginx, *NGINX_OPTIONS], config, PROXY_CORE, port)
+    return Server(process, tls_port if pem else port, certificate=pem)
 
 
-def haproxy(processes: Processes, upstream_port: int, _call: Call) -> Server:
+def nginx_with_file(
+    processes: Processes, upstream_port: int, call: Call, *, agents: int, directives: str = ""
+) -> Server:
+    """Serves what legation answers to `call`."""
+    with Processes(processes.tools) as brief:
+        document = fetch(legation(brief, upstream_port, call, agents=agents).port, call.path)
+    return _file_server(processes, document, directives, PROXY_CORE)
+
+
+def haproxy(processes: Processes, upstream_port: int, _call: Call, *, clients: int = 400) -> Server:
     port = processes.free_port()
-    config = processes.configure("haproxy.cfg", port=port, upstream_port=upstream_port)
+    config = processes.configure(
+        "haproxy.cfg", port=port, upstream_port=upstream_port, connections=clients
+    )
     command = [processes.tools.haproxy, "-db", "-f"]
     return Server(processes.start(command, config, PROXY_CORE, port), port)
 
@@ -50,30 +92,73 @@ def legation(
     access_log: bool = False,
     tasks: str = "shared",
     records: int = 0,
+    agents: int = 1,
+    called: int = 1,
+    tls: bool = False,
+    jwt: bool = False,
+    redis: bool = False,
 ) -> Server:
     port, admin_port = processes.free_port(), processes.free_port()
+    pem = keys.certificate(processes) if tls else None
     config = processes.configure(
         "legation.toml",
         port=port,
         admin_port=admin_port,
-        upstream_port=upstream_port,
         access_log=str(access_log).lower(),
-        tasks=tasks,
-        lifecycle="proxy" if records else "agent",
-        agent=AGENT,
-        token=TOKEN,
+        tls=f'tls = {{ cert_file = "{pem}", key_file = "{pem}" }}' if pem else "",
     )
-    process = processes.start([processes.tools.legation, "run", "-c"], config, PROXY_CORE, port)
+    lifecycle = "proxy" if records else "agent"
+    tables = [
+        render(
+            "agent.toml",
+            number=number,
+            upstream_port=upstream_port,
+            tasks=tasks,
+            lifecycle=lifecycle,
+        )
+        for number in range(agents)
+    ]
+    headers = {}
+    if jwt:
+        token, key_set = keys.jwt(processes)
+        headers["Authorization"] = f"Bearer {token}"
+        tables.append(
+            render("issuer.toml", port=_file_server(processes, key_set, "", LOAD_CORE).port)
+        )
+    if redis:
+        tables.append(f'[state]\nredis_url = "redis://127.0.0.1:{_redis(processes)}"')
+    config.write_text("\n".join([config.read_text(), *tables]))
+    process = processes.start(
+        [processes.tools.legation, "run", "-c"], config, PROXY_CORE, admin_port
+    )
 
     if records:
         # The first send makes the file.
         fetch(port, SEND.path, SEND.body, SEND.headers)
         fill(config.with_name("legation.db"), records)
 
-    labels = {"agent": AGENT, "operation": call.operation, "status": "200"}
-    server = Server(process, port, records=records)
+    labels = {"operation": call.operation, "status": "200"}
+    server = Server(process, port, records=records, agents=called, headers=headers, certificate=pem)
     server.counters["/metrics"] = Metric(admin_port, "legation_requests_total", labels)
     if access_log:
         # A log that dropped records under load would look cheaper than it is.
         server.counters["the access log"] = LogLines(process.log)
     return server
+
+
+def _file_server(processes: Processes, document: str, directives: str, core: int) -> Server:
+    port = processes.free_port()
+    config = processes.configure("files.conf", port=port, directives=directives)
+    config.with_name("document").write_text(document)
+    return Server(
+        processes.start([processes.tools.nginx, *NGINX_OPTIONS], config, core, port), port
+    )
+
+
+def _redis(processes: Processes) -> int:
+    port = processes.free_port()
+    processes.start(
+        [processes.tools.redis], processes.configure("redis.conf", port=port), LOAD_CORE, None
+    )
+    time.sleep(REDIS_START_SECS)
+    return port

@@ -9,7 +9,14 @@ from pathlib import Path
 
 from harness import BENCHES, BenchError
 
-APT_PACKAGES = {"nginx": "nginx", "haproxy": "haproxy", "wrk": "wrk", "taskset": "util-linux"}
+APT_PACKAGES = {
+    "nginx": "nginx",
+    "haproxy": "haproxy",
+    "wrk": "wrk",
+    "taskset": "util-linux",
+    "openssl": "openssl",
+    "redis-server": "redis-server",
+}
 
 
 @dataclass(frozen=True)
@@ -18,6 +25,8 @@ class Tools:
     haproxy: str
     wrk: str
     taskset: str
+    openssl: str
+    redis: str
     legation: str
 
     def pinned(self, core: int, command: list[str]) -> list[str]:
@@ -34,7 +43,11 @@ def find(binary: Path | None) -> Tools:
         raise BenchError(f"missing {', '.join(missing)}: run `apt-get install {packages}`")
     if binary and not (binary.is_file() and os.access(binary, os.X_OK)):
         raise BenchError(f"{binary} is not an executable file")
-    return Tools(**found, legation=str(binary.resolve()) if binary else _build())
+    return Tools(
+        redis=found.pop("redis-server"),
+        **found,
+        legation=str(binary.resolve()) if binary else _build(),
+    )
 
 
 def _build() -> str:

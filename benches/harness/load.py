@@ -5,23 +5,27 @@ import subprocess
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from statistics import median
 
-from harness import BENCHES, CONNECTIONS, LOAD_CORE, BenchError
+from harness import BENCHES, CONNECTIONS, LOAD_CORE, BenchError, report, servers
 from harness.calls import SEEDED_ID, Call
-from harness.processes import fetch
+from harness.processes import Processes, fetch
 from harness.records import seeded_id
+from harness.rounds import Plan
+from harness.rows import Row
 from harness.servers import Server
 from harness.tools import Tools
 
 # When wrk stops, each connection has a call that it never counts, and may log its disconnect.
 SLACK = 2 * CONNECTIONS
+WARM_UP_SECS = 1
 
 
 @dataclass(frozen=True)
 class Sample:
     cpu_us_per_call: float
     calls_per_sec: float
-    p99_ms: float
     rss_mib: float
 
 
@@ -29,13 +33,36 @@ class Sample:
 class WrkSummary:
     calls: int
     duration_us: int
-    p99_us: int
     bad_statuses: int
     socket_errors: int
 
 
+def table(rows: list[Row], plan: Plan) -> str:
+    with Processes(plan.tools) as processes:
+        upstream = servers.upstream(processes)
+        runs = {}
+        for row in rows:
+            proxy = row.start(processes, upstream.port, row.call)
+            measure(plan.tools, upstream, proxy, row.call, WARM_UP_SECS)
+            runs[row.label] = partial(measure, plan.tools, upstream, proxy, row.call, plan.seconds)
+        results = plan.interleave(runs)
+    cpu = {label: [it.cpu_us_per_call for it in samples] for label, samples in results.items()}
+    cells = {
+        label: [
+            report.spread(cpu[label]),
+            f"{median(it.calls_per_sec for it in samples):,.0f}",
+            f"{median(it.rss_mib for it in samples):.0f}",
+            f"{median(cpu[label]) / median(cpu[rows[0].label]):.2f}",
+        ]
+        for label, samples in results.items()
+    }
+    return report.markdown(
+        ["CPU µs per call (range)", "Calls per second", "RSS MiB", "CPU vs first row"], cells
+    )
+
+
 def measure(tools: Tools, upstream: Server, proxy: Server, call: Call, seconds: int) -> Sample:
-    counters = (upstream.counters if call.reaches_upstream else {}) | proxy.counters
+    counters = (upstream.counters if call.upstream_requests else {}) | proxy.counters
 
     _check_reply(proxy, call)
     before = _settled(counters)
@@ -51,25 +78,26 @@ def measure(tools: Tools, upstream: Server, proxy: Server, call: Call, seconds: 
     # A JSON-RPC refusal is also a 200, but it would be missing from the upstream's count.
     for name in counters:
         counted = after[name] - before[name]
-        if not load.calls <= counted <= load.calls + SLACK:
+        each = call.upstream_requests if name in upstream.counters else 1
+        if not load.calls * each <= counted <= (load.calls + SLACK) * each:
             raise BenchError(f"wrk completed {load.calls} calls, but {name} counted {counted}")
 
     return Sample(
         cpu_us_per_call=cpu_secs * 1e6 / load.calls,
         calls_per_sec=load.calls * 1e6 / load.duration_us,
-        p99_ms=load.p99_us / 1e3,
         rss_mib=proxy.process.rss_kib() / 1024,
     )
 
 
 def _check_reply(proxy: Server, call: Call) -> None:
-    reply = fetch(proxy.port, call.path.replace(SEEDED_ID, seeded_id(1)), call.body, call.headers)
+    path = call.path.replace(SEEDED_ID, seeded_id(1))
+    reply = fetch(proxy.port, path, call.body, call.headers | proxy.headers, proxy.certificate)
     try:
         expected = call.is_reply(reply)
     except json.JSONDecodeError:
         expected = False
     if not expected:
-        raise BenchError(f"the reply is not the agent's result: {reply}")
+        raise BenchError(f"the reply is not the agent's result: {reply:.500}")
 
 
 def _settled(counters: dict[str, Callable[[], int]]) -> dict[str, int]:
@@ -90,14 +118,17 @@ def _wrk(tools: Tools, proxy: Server, call: Call, seconds: int) -> WrkSummary:
         "--threads=1",
         f"--connections={CONNECTIONS}",
         f"--duration={seconds}s",
+        "--timeout=10s",
         f"--script={BENCHES / 'load.lua'}",
-        *(f"--header={name}: {value}" for name, value in call.headers.items()),
-        f"http://127.0.0.1:{proxy.port}{call.path}",
+        *(f"--header={name}: {value}" for name, value in (call.headers | proxy.headers).items()),
+        f"http{'s' if proxy.certificate else ''}://127.0.0.1:{proxy.port}{call.path}",
         "--",
-        call.body or "",
         str(proxy.records),
+        str(proxy.agents),
     ]
-    run = subprocess.run(tools.pinned(LOAD_CORE, command), capture_output=True, text=True)
+    run = subprocess.run(
+        tools.pinned(LOAD_CORE, command), input=call.body or "", capture_output=True, text=True
+    )
     if run.returncode != 0:
         raise BenchError(f"wrk failed: {run.stdout}{run.stderr}")
     return WrkSummary(**json.loads(run.stdout.splitlines()[-1]))
