@@ -48,7 +48,9 @@ impl Framer {
 /// An event's `data` lines, joined. Empty for a comment.
 pub fn data(event: &[u8]) -> Cow<'_, [u8]> {
     let event = event.strip_prefix("\u{feff}".as_bytes()).unwrap_or(event);
-    let mut lines = event.split(|byte| matches!(byte, b'\n' | b'\r')).filter_map(|line| line.strip_prefix(b"data:"));
+    let ends = memchr::memchr2_iter(b'\n', b'\r', event).chain([event.len()]);
+    let lines = ends.scan(0, |start, end| Some(&event[std::mem::replace(start, end + 1)..end]));
+    let mut lines = lines.filter_map(|line| line.strip_prefix(b"data:"));
     let first = Cow::Borrowed(lines.next().unwrap_or_default().trim_ascii_start());
     lines.fold(first, |mut data, line| {
         data.to_mut().push(b'\n');

@@ -51,7 +51,9 @@ impl Buffer {
         let needed = self.bytes.len() + chunk.len();
         self.allow(needed)?;
         if needed > self.charged {
-            let capacity = needed.max(self.charged * self.growth).min(self.limit);
+            let capacity = needed.max(self.charged * self.growth);
+            // A last small step would copy it all once more.
+            let capacity = if capacity.saturating_mul(self.growth / 2) < self.limit { capacity } else { self.limit };
             self.charge(capacity - self.charged, needed <= self.never_refused)?;
             self.bytes.try_reserve_exact(capacity - self.bytes.len()).map_err(|_| Overflow::OverBudget)?;
         }

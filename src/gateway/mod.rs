@@ -4,6 +4,7 @@
 //! [`forward`]. Each returns the value that the next one needs, so none can be skipped.
 
 mod admit;
+mod alarm;
 mod approval;
 mod authorize;
 mod cards;
@@ -21,6 +22,7 @@ mod trip;
 mod webhooks;
 
 pub use admit::{Target, admit};
+pub use alarm::Alarm;
 pub use authorize::{Permit, authorize};
 pub use cards::{card, find};
 pub use crossing::Piece;

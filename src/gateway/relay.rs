@@ -4,10 +4,9 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
-use pingora_timeout::timeout;
 
 use super::crossing::{Crossing, agent_error, malformed};
-use super::{Piece, Refusal};
+use super::{Alarm, Piece, Refusal};
 use crate::a2a::json::{Json, Object};
 use crate::a2a::{Asker, Code, Course, Dialect, Fault, Fold, Operation, sse};
 use crate::access::Overflow;
@@ -23,6 +22,7 @@ pub struct Relay {
     /// A frame that waits for its record to be written.
     held: Option<Frame>,
     idle_timeout: Duration,
+    idleness: Alarm,
     /// Read, or made, before the stream was opened to the caller.
     pub(super) ahead: VecDeque<Piece>,
     /// The caller has been given the task, so the agent's own opening would be a second one.
@@ -45,6 +45,7 @@ impl Relay {
             ledger,
             held: None,
             idle_timeout,
+            idleness: Alarm::default(),
             ahead: VecDeque::new(),
             skips_opening_task: false,
             has_had_data: false,
@@ -120,8 +121,11 @@ impl Relay {
 
     async fn read_frame(&mut self, asker: &Asker) -> Result<Option<Frame>, Refusal> {
         let Some(frames) = &mut self.frames else { return Ok(None) };
-        let frame =
-            timeout(self.idle_timeout, frames.next()).await.unwrap_or(Err(Failure::TimedOut(self.idle_timeout)))?;
+        let frame = tokio::select! {
+            biased;
+            frame = frames.next() => frame?,
+            () = self.idleness.after(self.idle_timeout) => return Err(Failure::TimedOut(self.idle_timeout).into()),
+        };
         let Crossing { from, operation, .. } = self.crossing;
         match &frame {
             Some(Frame::Event(event)) => self.has_had_data = self.has_had_data || !sse::data(event).is_empty(),

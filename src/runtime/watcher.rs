@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use notify::{RecommendedWatcher, RecursiveMode, Watcher as _};
+use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as _};
 
 use crate::config::Inputs;
 
@@ -15,7 +15,7 @@ use crate::config::Inputs;
 const QUIET: Duration = Duration::from_millis(200);
 /// For file systems that send no events, and links that lead out of the watched folders.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
-/// A log file beside the config sends events without end.
+/// A busy folder sends events without end.
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Watcher {
@@ -30,15 +30,17 @@ pub struct Watcher {
 
 impl Watcher {
     pub fn new(on_event: impl Fn() + Send + 'static) -> Self {
-        // Our own reads are events too.
-        let handler = move |event: notify::Result<notify::Event>| {
-            if !event.is_ok_and(|event| event.kind.is_access()) {
-                on_event();
-            }
-        };
+        // Not each write: the state file, and often a log, are in the same folder. The poll finds an edit
+        // to a file that is kept open.
+        let kinds = EventKindMask::CREATE
+            | EventKindMask::REMOVE
+            | EventKindMask::MODIFY_NAME
+            | EventKindMask::MODIFY_META
+            | EventKindMask::ACCESS_CLOSE;
+        let config = notify::Config::default().with_event_kinds(kinds);
         let now = Instant::now();
         Self {
-            events: notify::recommended_watcher(handler).ok(),
+            events: RecommendedWatcher::new(move |_| on_event(), config).ok(),
             folders: BTreeSet::new(),
             applied: Inputs::default(),
             settling: None,

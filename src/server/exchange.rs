@@ -10,7 +10,6 @@ use http::header::{
 };
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Version};
 use pingora_core::ErrorType;
-use pingora_core::apps::{HttpPersistentSettings, ReusedHttpStream};
 use pingora_core::protocols::http::ServerSession;
 use pingora_http::RequestHeader;
 use pingora_timeout::timeout;
@@ -40,7 +39,7 @@ pub struct Gone;
 pub struct Exchange<'a> {
     pub live: &'a Arc<Live>,
     pub record: Record,
-    session: ServerSession,
+    session: &'a mut ServerSession,
     cors: Cors,
     /// Refusals are logged regardless: their request id has to lead somewhere.
     log_success: bool,
@@ -51,7 +50,7 @@ pub struct Exchange<'a> {
 }
 
 impl<'a> Exchange<'a> {
-    pub fn begin(mut session: ServerSession, live: &'a Arc<Live>, config: &Config) -> Self {
+    pub fn begin(session: &'a mut ServerSession, live: &'a Arc<Live>, config: &Config) -> Self {
         session.set_write_timeout(Some(config.server.write_timeout_secs.duration()));
         session.set_close_on_response_before_downstream_finish(false);
         let mut exchange = Self::new(session, live);
@@ -63,7 +62,7 @@ impl<'a> Exchange<'a> {
     }
 
     /// Answers a connection whose request was not, or could not be, read.
-    pub async fn refuse_unread(session: ServerSession, live: &'a Arc<Live>, refusal: Refusal) {
+    pub async fn refuse_unread(session: &'a mut ServerSession, live: &'a Arc<Live>, refusal: Refusal) {
         let mut exchange = Self::new(session, live);
         exchange.session.set_keepalive(None);
         let (head, body) = exchange.plain_refusal(&refusal);
@@ -79,7 +78,7 @@ impl<'a> Exchange<'a> {
         exchange.record.log();
     }
 
-    fn new(session: ServerSession, live: &'a Arc<Live>) -> Self {
+    fn new(session: &'a mut ServerSession, live: &'a Arc<Live>) -> Self {
         let peer =
             session.client_addr().and_then(|address| address.as_inet()).map(|address| address.ip().to_canonical());
         let record = Record::begin(peer.unwrap_or(Ipv4Addr::UNSPECIFIED.into()));
@@ -226,7 +225,8 @@ impl<'a> Exchange<'a> {
         self.respond(allow.iter().fold(head, |head, method| head.with_text(ALLOW, method)), JSON, body).await;
     }
 
-    pub async fn finish(mut self) -> Option<ReusedHttpStream> {
+    /// Returns whether the response and the request have both ended cleanly.
+    pub async fn finish(&mut self) -> bool {
         if self.recorded && !self.answered {
             self.live.metrics.count_request(&self.record);
         }
@@ -235,15 +235,9 @@ impl<'a> Exchange<'a> {
             self.record.log();
         }
         self.live.spans.end(&self.record);
-        let skipped = flushed
+        flushed
             && (self.session.is_body_done()
-                || timeout(LINGER, self.session.drain_request_body()).await.is_ok_and(|it| it.is_ok()));
-        if !skipped {
-            return None;
-        }
-        let settings = HttpPersistentSettings::for_session(&self.session);
-        let stream = self.session.finish().await.ok()??;
-        Some(ReusedHttpStream::from_reusable_stream(stream, settings))
+                || timeout(LINGER, self.session.drain_request_body()).await.is_ok_and(|it| it.is_ok()))
     }
 
     async fn flush(&mut self) -> bool {

@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use pingora_timeout::timeout;
 use prometheus::IntGauge;
 
 use super::exchange::{Exchange, Gone};
 use super::head::Head;
 use super::reply;
 use crate::a2a::{Asker, Dialect, sse};
-use crate::gateway::{Piece, Refusal, Relay};
+use crate::gateway::{Alarm, Piece, Refusal, Relay};
 use crate::runtime::Lease;
 
 pub async fn relay(
@@ -44,13 +43,15 @@ async fn copy(
     mut relay: Box<Relay>,
     heartbeat: Duration,
 ) -> Result<Option<Refusal>, Gone> {
+    let mut pause = Alarm::default();
     loop {
         // Kept across heartbeats, which must not restart its idle timer.
         let mut next = std::pin::pin!(relay.next(asker));
         let piece = loop {
             tokio::select! {
                 biased;
-                piece = timeout(heartbeat, &mut next) => if let Ok(piece) = piece { break piece },
+                piece = &mut next => break piece,
+                () = pause.after(heartbeat) => {}
                 gone = exchange.hung_up() => return Err(gone),
             }
             // gRPC has no comments, and its clients send pings of their own.

@@ -1,6 +1,6 @@
 //! Reads an agent's event stream, one whole event at a time and only when asked.
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use serde::de::IgnoredAny;
 
 use super::Failure;
@@ -33,13 +33,16 @@ impl Events {
     pub async fn next(&mut self) -> Result<Option<Bytes>, Failure> {
         loop {
             let end = self.framer.next_end(&self.unread);
-            let taken = end.unwrap_or(self.unread.len());
-            self.partial.extend(&self.unread[..taken])?;
-            self.unread.advance(taken);
-            if self.unread.is_empty() {
-                // Lets go of the chunk, which an idle stream would otherwise keep.
-                self.unread = Bytes::new();
+            // Taking all of it lets go of the chunk, which an idle stream would otherwise keep.
+            let piece = match end {
+                Some(end) if end < self.unread.len() => self.unread.split_to(end),
+                _ => std::mem::take(&mut self.unread),
+            };
+            if end.is_some() && self.partial.as_ref().is_empty() {
+                self.partial.allow(piece.len())?;
+                return Ok(Some(piece));
             }
+            self.partial.extend(&piece)?;
             if end.is_some() {
                 return Ok(Some(self.partial.take()));
             }

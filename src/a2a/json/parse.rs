@@ -5,6 +5,8 @@
 
 use std::borrow::Cow;
 
+use wide::u8x32;
+
 use super::key::Fingerprint;
 use super::{Json, Member, Object};
 use crate::a2a::{Code, Fault};
@@ -16,6 +18,7 @@ const MAX_REPLY_VALUES: usize = 500_000;
 const MAX_KEYS_PER_OBJECT: usize = 1_000;
 /// An agent's recursive parser may take no more.
 const MAX_DEPTH: usize = 128;
+const BLOCK_BYTES: usize = 32;
 
 /// The keys whose values hold more of the protocol's structure.
 const STRUCTURE: &[Fingerprint] = &Fingerprint::of_all([
@@ -59,7 +62,8 @@ pub enum Strictness {
 
 impl<'a> Json<'a> {
     pub fn parse(bytes: &'a [u8], strictness: Strictness) -> Result<Self, Fault> {
-        let text = str::from_utf8(bytes).map_err(|_| Fault::new(Code::PARSE_ERROR, "the body is not UTF-8"))?;
+        let text =
+            simdutf8::basic::from_utf8(bytes).map_err(|_| Fault::new(Code::PARSE_ERROR, "the body is not UTF-8"))?;
         let mut parser = Parser { text, at: 0, depth: 0, values: 0, strictness, checking_only: false };
         let json = parser.value().and_then(|json| if parser.peek().is_none() { Ok(json) } else { Err(Stop::Syntax) });
         json.map_err(|stop| match stop {
@@ -199,19 +203,28 @@ impl<'a> Parser<'a> {
     /// A string with its quotes, and whether it holds an escape.
     fn string(&mut self) -> Result<(&'a str, bool), Stop> {
         self.expect(b'"')?;
-        let (start, mut escaped) = (self.at - 1, false);
-        loop {
-            self.at += plain_length(self.rest());
-            self.at += match self.rest() {
-                [b'"', ..] => break,
-                [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
-                [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(|digit| digit.is_ascii_hexdigit()) => 6,
-                _ => return Err(Stop::Syntax),
-            };
-            escaped = true;
+        let (start, bytes, mut escaped) = (self.at - 1, self.text.as_bytes(), false);
+        while self.at < bytes.len() {
+            let (block, mut next) = (self.at, self.at + BLOCK_BYTES);
+            let mut stops = stops_in(&bytes[block..]);
+            while stops != 0 {
+                self.at = block + stops.trailing_zeros() as usize;
+                let length = match bytes[self.at..] {
+                    [b'"', ..] => {
+                        self.at += 1;
+                        return Ok((&self.text[start..self.at], escaped));
+                    }
+                    [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
+                    [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) => 6,
+                    _ => return Err(Stop::Syntax),
+                };
+                (escaped, next) = (true, next.max(self.at + length));
+                stops &= u64::MAX << (self.at + length - block);
+            }
+            self.at = next;
         }
-        self.at += 1;
-        Ok((&self.text[start..self.at], escaped))
+        self.at = bytes.len();
+        Err(Stop::Syntax)
     }
 
     fn number(&mut self) -> Result<(), Stop> {
@@ -275,17 +288,14 @@ fn refuse<T>(why: String) -> Result<T, Stop> {
     Err(Stop::Refused(Box::new(why)))
 }
 
-/// How many bytes come before the first quote, backslash or control character.
-fn plain_length(bytes: &[u8]) -> usize {
-    const ONES: u64 = u64::MAX / 255;
-    // Sets the high bit of the first byte that is under `limit`, eight bytes at a time.
-    let under = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word & (ONES << 7);
-    let (words, tail) = bytes.as_chunks();
-    for (index, word) in words.iter().map(|word| u64::from_le_bytes(*word)).enumerate() {
-        let stops = under(word, 0x20) | under(word ^ (ONES * 0x22), 1) | under(word ^ (ONES * 0x5c), 1);
-        if stops != 0 {
-            return index * 8 + stops.trailing_zeros() as usize / 8;
-        }
-    }
-    words.len() * 8 + tail.iter().take_while(|byte| !matches!(byte, b'"' | b'\\' | ..0x20)).count()
+/// A bit for each quote, backslash and control character in the first block of `bytes`.
+#[inline]
+fn stops_in(bytes: &[u8]) -> u64 {
+    let block = u8x32::from(bytes.first_chunk().copied().unwrap_or_else(|| {
+        let mut padded = [b' '; BLOCK_BYTES];
+        padded[..bytes.len()].copy_from_slice(bytes);
+        padded
+    }));
+    let is_control = block.min(u8x32::splat(0x1f)).simd_eq(block);
+    (is_control | block.simd_eq(u8x32::splat(b'"')) | block.simd_eq(u8x32::splat(b'\\'))).to_bitmask().into()
 }

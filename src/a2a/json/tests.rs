@@ -83,3 +83,16 @@ fn nesting_is_bounded_everywhere() {
         assert!(refusal(&nested(100_000)).is_some(), "{holder}");
     }
 }
+
+#[test]
+fn a_string_is_judged_alike_wherever_its_escapes_fall() {
+    let pieces = ["a", "abcdefg", "é", "\\\\", "\\\"", "\\n", "\\u00e9", "\\u12", "\\", "\"", "\t", "\u{7f}"];
+    let mut random = fastrand::Rng::with_seed(11);
+    for _ in 0..20_000 {
+        let choices = if random.bool() { &pieces[..7] } else { &pieces };
+        let text =
+            format!("\"{}\"", (0..random.usize(..40)).map(|_| *random.choice(choices).unwrap()).collect::<String>());
+        let expected = serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok();
+        assert_eq!(Json::parse(text.as_bytes(), Strictness::Unambiguous).is_ok(), expected, "{text}");
+    }
+}

@@ -30,7 +30,8 @@ pub fn verify(path: &Path) -> Result<(), Unavailable> {
 }
 
 pub fn open_for_reading(path: &Path) -> Result<Connection, Unavailable> {
-    let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    let connection =
+        Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
     Ok(connection)
 }
@@ -42,12 +43,18 @@ pub fn open_for_writing(settings: &StateSettings) -> Result<Connection, Unavaila
         let created = OpenOptions::new().append(true).create(true).mode(0o600).open(&settings.path);
         created.map_err(|error| Unavailable(error.to_string()))?;
     }
-    let mut connection = Connection::open_with_flags(&settings.path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    let mut connection = Connection::open_with_flags(
+        &settings.path,
+        OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+    )?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
     is_initialized(&connection)?;
+    connection.set_prepared_statement_cache_capacity(64);
     // NORMAL survives the end of the process. Only the machine's can lose the last moments.
+    // Small pages, since each record dirties two. A long log, since a page in it is copied back only once.
     connection.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16777216",
+        "PRAGMA page_size = 2048; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;
+         PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 16000; PRAGMA journal_size_limit = 67108864",
     )?;
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     if !is_initialized(&transaction)? {

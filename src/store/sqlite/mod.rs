@@ -5,6 +5,7 @@ mod hooks;
 mod hosts;
 mod pairings;
 mod queries;
+mod records;
 mod writer;
 
 use std::path::{Path, PathBuf};
@@ -78,7 +79,7 @@ impl Sqlite {
         })
     }
 
-    async fn write(&self, record: Option<Record>) -> Result<Option<Claim>, Unavailable> {
+    async fn write(&self, record: Option<Box<Record>>) -> Result<Option<Claim>, Unavailable> {
         let (reply, outcome) = oneshot::channel();
         self.writes.try_send((record, reply)).map_err(|_| overloaded())?;
         await_outcome(outcome).await
@@ -114,7 +115,7 @@ impl Store for Sqlite {
 
     async fn put(&self, record: Record) -> Result<Option<Claim>, Unavailable> {
         let queues = record.queues();
-        let claim = self.write(Some(record)).await;
+        let claim = self.write(Some(Box::new(record))).await;
         if queues {
             self.queued.notify_one();
         }

@@ -1,31 +1,37 @@
+-- Ids are random, so each new one dirties a page of its index. A short hash keeps those indexes small,
+-- and the writer keeps the ids unique. Every other index grows at its end.
 CREATE TABLE tasks (
     source     TEXT NOT NULL,
     id         TEXT NOT NULL,
+    id_hash    INTEGER NOT NULL, -- the first 6 bytes of its SHA-256
     agent      TEXT NOT NULL,
     owner      TEXT NOT NULL,
     context_id TEXT,
+    context    INTEGER, -- its number in `contexts`
     state      INTEGER NOT NULL, -- the number that A2A 1.0 gives it
     status_at  INTEGER NOT NULL, -- microseconds, by the agent's clock if it gave one
     touched_at INTEGER NOT NULL, -- seconds, by the proxy's clock
     replica    TEXT,
     host       INTEGER, -- the number of the process that started a hosted task
-    body       TEXT, -- JSON: the whole of a hosted task
-    UNIQUE (id, source)
+    body       TEXT -- JSON: the whole of a hosted task
 );
+CREATE INDEX tasks_by_id ON tasks (id_hash);
 CREATE INDEX tasks_unfinished ON tasks (state) WHERE host IS NOT NULL AND state = 2;
 CREATE INDEX tasks_by_time ON tasks (owner, agent, status_at, id);
 CREATE INDEX tasks_by_state ON tasks (owner, agent, state, status_at, id);
-CREATE INDEX tasks_by_context ON tasks (owner, agent, context_id, status_at, id);
+CREATE INDEX tasks_by_context ON tasks (context, status_at);
 CREATE INDEX tasks_by_age ON tasks (touched_at);
 
 CREATE TABLE contexts (
+    number     INTEGER PRIMARY KEY,
     source     TEXT NOT NULL,
     id         TEXT NOT NULL,
+    id_hash    INTEGER NOT NULL,
     owner      TEXT NOT NULL,
     touched_at INTEGER NOT NULL,
-    replica    TEXT, -- null until an agent has answered in it
-    UNIQUE (source, id)
+    replica    TEXT -- null until an agent has answered in it
 );
+CREATE INDEX contexts_by_id ON contexts (id_hash);
 CREATE INDEX contexts_by_age ON contexts (touched_at);
 
 -- So that a list's total costs the same however many tasks there are.

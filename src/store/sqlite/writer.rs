@@ -10,18 +10,20 @@ use rusqlite::{Connection, TransactionBehavior};
 use tokio::sync::oneshot;
 
 use super::hosts::Hosts;
-use super::{file, queries};
+use super::{file, records};
 use crate::config::StateSettings;
 use crate::store::{Claim, MAX_UNWRITTEN, Record, Unavailable};
 
 const MAX_BATCH: usize = 1024;
+const GATHERING_STEP: Duration = Duration::from_micros(300);
+const MAX_GATHERING_STEPS: usize = 6;
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 /// Small enough that a write never waits long behind it.
 const EXPIRY_BATCH: u16 = 500;
 
-/// Without a record, it only makes sure that the file is open.
-pub type Write = (Option<Record>, oneshot::Sender<Result<Option<Claim>, Unavailable>>);
+/// Without a record, it only makes sure that the file is open. Boxed, since the queue is allocated whole.
+pub type Write = (Option<Box<Record>>, oneshot::Sender<Result<Option<Claim>, Unavailable>>);
 
 pub enum Health {
     Unopened,
@@ -45,12 +47,16 @@ impl Writer {
     }
 
     pub fn run(mut self, writes: &Receiver<Write>) {
+        let mut last_commit = Instant::now();
         loop {
             if Instant::now() >= self.next_chore {
                 self.do_chore();
             }
             match writes.recv_timeout(self.next_chore.saturating_duration_since(Instant::now())) {
-                Ok(first) => self.write_batch([first].into_iter().chain(writes.try_iter().take(MAX_BATCH)).collect()),
+                Ok(first) => {
+                    self.write_batch(gather(first, writes, last_commit.elapsed() < GATHERING_STEP));
+                    last_commit = Instant::now();
+                }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
             }
@@ -60,11 +66,11 @@ impl Writer {
     fn write_batch(&mut self, batch: Vec<Write>) {
         let outcome = match &**self.health.load() {
             Health::Failing { trouble, .. } => Err(trouble.clone()),
-            _ => self.commit(batch.iter().map(|(record, _)| record.as_ref())),
+            _ => self.commit(batch.iter().map(|(record, _)| record.as_deref())),
         };
         let (records, replies): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
         if outcome.is_err() && self.unwritten.len() < MAX_UNWRITTEN {
-            self.unwritten.extend(records.into_iter().flatten().filter(Record::is_retried));
+            self.unwritten.extend(records.into_iter().flatten().map(|it| *it).filter(Record::is_retried));
         }
         self.note(outcome.as_ref().err());
         for (index, reply) in replies.into_iter().enumerate() {
@@ -79,7 +85,7 @@ impl Writer {
         }
         // Old records go first: a full file may have room then.
         let before = Utc::now().timestamp() - self.settings.retention.as_secs() as i64;
-        let more = self.connection().and_then(|connection| Ok(queries::expire(connection, before, EXPIRY_BATCH)?));
+        let more = self.connection().and_then(|connection| Ok(records::expire(connection, before, EXPIRY_BATCH)?));
         let unwritten = std::mem::take(&mut self.unwritten);
         let outcome = more.and_then(|more| self.commit(unwritten.iter().map(Some)).map(|_| more));
         match outcome {
@@ -100,7 +106,7 @@ impl Writer {
         let now = Utc::now().timestamp();
         let put = |record: &Record| {
             let host = matches!(record, Record::Task { body: Some(_), .. }).then(|| hosts.own()).transpose()?;
-            Ok::<_, Unavailable>(queries::put(&transaction, record, host, now, max_queue_bytes)?)
+            Ok::<_, Unavailable>(records::put(&transaction, record, host, now, max_queue_bytes)?)
         };
         let claims = records.map(|record| record.map_or(Ok(None), put));
         let claims = claims.collect::<Result<_, _>>()?;
@@ -132,4 +138,19 @@ impl Writer {
                 .map_or(Health::Writable, |trouble| Health::Failing { trouble, unwritten: self.unwritten.len() }),
         ));
     }
+}
+
+/// A commit costs as much as several records. So while writes follow each other closely, it waits
+/// a moment for those that are on their way.
+fn gather(first: Write, writes: &Receiver<Write>, is_busy: bool) -> Vec<Write> {
+    let mut batch: Vec<_> = [first].into_iter().chain(writes.try_iter().take(MAX_BATCH)).collect();
+    for _ in 0..if is_busy { MAX_GATHERING_STEPS } else { 0 } {
+        let before = batch.len();
+        std::thread::sleep(GATHERING_STEP);
+        batch.extend(writes.try_iter().take(MAX_BATCH.saturating_sub(before)));
+        if batch.len() == before {
+            break;
+        }
+    }
+    batch
 }
