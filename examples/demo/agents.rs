@@ -58,7 +58,7 @@ pub fn streaming() -> Router {
         let mut events =
             vec![json!({ "task": { "id": id, "contextId": id, "status": { "state": "TASK_STATE_WORKING" } } })];
         for (number, line) in lines.iter().enumerate() {
-            let artifact = json!({ "artifactId": "verse", "parts": [{ "text": line }] });
+            let artifact = json!({ "artifactId": "verse", "parts": [{ "text": format!("{line}\n") }] });
             events.push(json!({ "artifactUpdate": { "taskId": id, "contextId": id, "artifact": artifact, "append": number > 0 } }));
         }
         events.push(

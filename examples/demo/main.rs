@@ -76,5 +76,6 @@ fn print_tour(url: &str, admin_port: u16, config: &Path) {
     for (title, command) in steps {
         println!("# {title}\n{command}\n");
     }
+    println!("# Or use the command line\ncargo run -q -- send poet hello --url {url} --token demo-token\n");
     println!("Edit {} and the change holds within a second.\nCtrl-C stops the demo.\n", config.display());
 }

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::json::{Json, Object};
 use super::jsonrpc::{self, Envelope, Id};
-use super::{Code, Fault, Inbound, Operation, State, plain, text};
+use super::{Code, Error, Fault, Inbound, Operation, State, plain, text};
 
 pub struct Execution {
     /// The caller's own, which it repeats when it tries again.
@@ -28,11 +28,16 @@ pub fn read(body: &[u8]) -> Result<Option<(Inbound, Execution)>, Fault> {
 
 impl Execution {
     /// Anything short of success has to be an error.
-    pub fn answer(&self, id: &Id, task: &Object<'_>) -> Result<Vec<u8>, Fault> {
-        if State::of(task) != Some(State::COMPLETED) {
-            return Err(Fault::new(
+    pub fn answer(&self, id: &Id, task: &Object<'_>) -> Result<Vec<u8>, Error> {
+        let state = State::of(task).unwrap_or(State::UNSPECIFIED);
+        if state != State::COMPLETED {
+            let message = format!("the task ended as {}. {}", state.label(), text::of_status(task));
+            return Err(Error::own(
                 Code::INTERNAL_ERROR,
-                format!("the task did not complete: {}", text::of_status(task)),
+                message.trim_end().into(),
+                "TASK_NOT_COMPLETED",
+                "legation",
+                json!({}),
             ));
         }
         let task_id = self.task_id.as_deref().map(Into::into).or(task.text("id"));

@@ -64,29 +64,37 @@ pub fn card_addresses(
     agents: &BTreeMap<String, Result<Pointer, String>>,
 ) -> HashMap<String, Result<Address, Miss>> {
     let source = &job.link.source;
-    let linked =
-        agents.iter().filter_map(|(alias, it)| Some((alias, it.as_ref().ok().filter(|it| it.inline.is_none())?)));
-    let located: Vec<_> = linked
+    let listed = agents.iter().filter_map(|(alias, it)| Some((alias, it.as_ref().ok().filter(|it| it.is_agent())?)));
+    let located: Vec<_> = listed
         .map(|(alias, pointer)| {
             let advertised = Advertised::split(&pointer.card_url);
-            (alias, advertised.authority, advertised.locate(&source.reach, &job.config.public_url))
+            (alias, pointer, advertised.locate(&source.reach, &job.config.public_url), advertised)
         })
         .collect();
-    // Cards on several hosts, all sought under `base_url`, would all turn out to be one agent.
     let mut hosts = HashMap::<_, HashSet<_>>::new();
-    for (_, authority, address) in &located {
-        address.iter().for_each(|it| _ = hosts.entry(it.to_string()).or_default().insert(*authority));
+    for (_, _, address, advertised) in &located {
+        address.iter().for_each(|it| _ = hosts.entry(it.to_string()).or_default().insert(advertised.authority));
     }
-    let judged =
-        located.into_iter().filter(|(alias, ..)| source.publishes(alias)).map(|(alias, authority, address)| {
+    // A manifest may list other sites' agents. Sought under `base_url`, each would turn out to be some other agent.
+    let is_mistaken = |pointer: &Pointer, address: &Address, advertised: &Advertised<'_>| {
+        let is_foreign = pointer.publisher.is_some() && pointer.publisher != advertised.host().map(|it| it.to_string());
+        advertised.authority.is_some_and(|authority| authority != address.authority())
+            && (hosts[&address.to_string()].len() > 1 || (is_foreign && advertised.path == CARD_PATH))
+    };
+    let judged = located.iter().filter(|(alias, ..)| source.publishes(alias)).filter_map(
+        |(alias, pointer, address, advertised)| {
             let address = match address {
-                Ok(address) if hosts[&address.to_string()].len() > 1 && authority != Some(address.authority()) => {
-                    Err(format!("its card is on {:.64}; add that to `extra_origins`", authority.unwrap_or_default()))
-                }
-                address => address.map_err(|why| format!("its card's URL is refused: {why}")),
+                Ok(address) if is_mistaken(pointer, address, advertised) => Err(format!(
+                    "it is on {:.64}; add that to `extra_origins`",
+                    advertised.authority.unwrap_or_default()
+                )),
+                _ if pointer.inline.is_some() => return None,
+                Ok(address) => Ok(address.clone()),
+                Err(why) => Err(format!("its card's URL is refused: {why}")),
             };
-            (alias.clone(), address.map_err(Miss::Unusable))
-        });
+            Some(((*alias).clone(), address.map_err(Miss::Unusable)))
+        },
+    );
     judged.collect()
 }
 

@@ -29,11 +29,14 @@ pub enum Index {
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Pointer {
+    /// Or, for a card that is inline, its endpoint.
     pub card_url: String,
     /// From a catalog, where it says more than the agent's own card.
     pub interface: Option<Interface>,
     /// The card itself, from a manifest that holds it.
     pub inline: Option<Result<Arc<Card>, String>>,
+    /// The domain in a manifest's identifier.
+    pub publisher: Option<String>,
 }
 
 impl Pointer {
@@ -78,7 +81,15 @@ fn catalog_pointers(catalog: &Card, found_at: &Address) -> Vec<(String, Pointer)
         // Agents that share one URL are told apart by their tenant.
         let name = interface.tenant.as_deref().filter(|_| !parent.ends_with("/a2a")).unwrap_or(last).to_owned();
         let card_url = format!("{folder}{CARD_PATH}");
-        (name, Pointer { card_url, interface: Some(Interface { url, ..interface.clone() }), inline: None })
+        (
+            name,
+            Pointer {
+                card_url,
+                interface: Some(Interface { url, ..interface.clone() }),
+                inline: None,
+                publisher: None,
+            },
+        )
     };
     catalog.interfaces.iter().filter(|it| it.has_binding(JSONRPC)).map(pointer).collect()
 }
@@ -118,10 +129,12 @@ fn manifest_pointers(manifest: &Value, keys: &[PublicKey]) -> Vec<(String, Point
             Ok(card) => Some(verified(card, data.clone(), keys)),
             Err(reason) => Some(Err(format!("not a card: {reason}"))),
         };
-        let card_url = entry["url"].as_str().unwrap_or(identifier).to_owned();
+        let endpoint = inline.iter().flatten().find_map(|card| card.interfaces.first()).map(|it| it.url.as_str());
+        let card_url = entry["url"].as_str().or(endpoint).unwrap_or(identifier).to_owned();
+        let publisher = Some(identifier.split(':').nth(2).unwrap_or_default().to_ascii_lowercase());
         (
             identifier.rsplit([':', '/']).next().unwrap_or_default().to_owned(),
-            Pointer { card_url, interface: None, inline },
+            Pointer { card_url, interface: None, inline, publisher },
         )
     };
     latest.into_iter().map(pointer).collect()
@@ -140,7 +153,7 @@ fn by_alias(pointers: Vec<(String, Pointer)>) -> Result<BTreeMap<String, Result<
             Some(alias) => (alias, Ok(pointer)),
             None => (
                 format!("{name:.64}"),
-                Err(format!("a name needs a letter or digit, and at most {MAX_ALIAS_BYTES} bytes")),
+                Err(format!("a name needs an ASCII letter or digit, and at most {MAX_ALIAS_BYTES} bytes")),
             ),
         };
         let known = agents.entry(alias).or_insert_with(|| entry.clone());

@@ -62,7 +62,7 @@ impl Survey {
         let entry =
             |alias, pointer: &Result<Pointer, String>| match (pointer, self.cards.get(alias), self.misses.get(alias)) {
                 (Err(reason), ..) => Entry::Withheld(reason.clone()),
-                (Ok(Pointer { inline: Some(Ok(card)), .. }), ..) => Entry::Card(card.clone(), None),
+                (Ok(Pointer { inline: Some(Ok(card)), .. }), _, None) => Entry::Card(card.clone(), None),
                 (Ok(Pointer { inline: Some(Err(what)), .. }), ..) => Entry::Withheld(format!("its entry is {what}")),
                 (Ok(pointer), Some(held), miss) => {
                     Entry::Card(as_listed(&held.content, pointer), miss.map(Miss::to_string))
@@ -121,6 +121,8 @@ impl Survey {
         };
         self.cards.retain(|alias, held| wanted.get(alias).is_some_and(|it| it.as_ref().ok() == Some(&held.address)));
         self.misses.retain(|alias, _| wanted.contains_key(alias));
+        // At once: an inline card is otherwise served from the first report on.
+        self.misses.extend(wanted.iter().filter_map(|(alias, address)| Some((alias.clone(), address.clone().err()?))));
         let mut fetches = Vec::new();
         for (alias, address) in wanted {
             let known = self.cards.get(&alias).map(|held| held.validators.clone());

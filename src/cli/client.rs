@@ -19,6 +19,7 @@ use crate::upstream::{Body, Failure, Frame, Frames, Plain};
 /// For a request that starts no work.
 const PATIENCE: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_FAILED_POLLS: usize = 5;
 const MAX_REPLY_BYTES: usize = 64 << 20;
 
 #[derive(Args)]
@@ -96,12 +97,19 @@ impl Client {
         let deadline = message.wait.map(|wait| Instant::now() + wait);
         let verb = if streams { "stream" } else { "send" };
         let body = self.request("POST", &format!("{path}/message:{verb}"), Some(body.to_string().as_bytes())).await?;
-        let mut task = self.follow(body, deadline, &mut watch).await?;
+        let mut task = self.follow(body, message.task_id.is_some(), deadline, &mut watch).await?;
+        let mut failed_polls = 0;
         // A stream may end early, and an agent may not wait though it is asked to.
         while !State::of(&task).is_some_and(State::is_settled) && deadline.is_none_or(|it| Instant::now() < it) {
             let id = task.text("id").unwrap_or_default().into_owned();
             tokio::time::sleep(POLL_INTERVAL).await;
-            task = self.task(message.agent, &id).await.map_err(|why| format!("task {id} was started, but {why}"))?;
+            match self.task(message.agent, &id).await {
+                Ok(polled) => (task, failed_polls) = (polled, 0),
+                Err(why) if failed_polls == MAX_FAILED_POLLS => {
+                    return Err(format!("task {id} was started, but {why}"));
+                }
+                Err(_) => failed_polls += 1,
+            }
             watch(&Object::from([("task", Json::Object(task.clone()))]));
         }
         Ok(task)
@@ -110,6 +118,7 @@ impl Client {
     async fn follow(
         &self,
         body: Body,
+        is_answer: bool,
         deadline: Option<Instant>,
         watch: &mut impl FnMut(&Object<'_>),
     ) -> Result<Task, String> {
@@ -118,8 +127,8 @@ impl Client {
             Body::Whole(frame) => Frames::Made(stream::iter([frame]).boxed()),
             Body::Stream(frames) => *frames,
         };
-        let (mut task_id, mut is_over) = (None, false);
-        while !is_over {
+        let mut task_id = None;
+        while !fold.is_settled() {
             let frame = match deadline.filter(|_| task_id.is_some()) {
                 Some(deadline) => timeout_at(deadline, frames.next()).await.unwrap_or(Ok(None)),
                 None => frames.next().await,
@@ -127,16 +136,21 @@ impl Client {
             let in_task = |why: String| task_id.iter().fold(why, |why, id| format!("{why} (task {id})"));
             let event = match frame.map_err(|failure| in_task(self.explain(&failure)))? {
                 Some(Frame::Event(event)) if sse::data(&event).is_empty() => continue,
-                Some(Frame::Event(event)) => self.read(&sse::data(&event)).map_err(in_task)?,
+                Some(Frame::Event(event)) => {
+                    let mut event = self.read(&sse::data(&event)).map_err(in_task)?;
+                    // The stream of an answer may open with the task as it was: still asking.
+                    let opening = event.object_mut("task").filter(|_| is_answer && task_id.is_none());
+                    if let Some(task) = opening.filter(|task| State::of(task).is_some_and(State::is_interrupted)) {
+                        task.set("status", Json::Object(Object::from([("state", State::WORKING.v1_name())])));
+                    }
+                    event
+                }
                 Some(Frame::Message(whole)) => self.read(&whole)?,
                 _ => break,
             };
             watch(&event);
             task_id = task_id.or(Sighting::of(&event).task_id);
-            // The stream of an answer may open with the task as it was: still asking.
-            let is_snapshot = event.has("task");
             fold.add(event).map_err(|fault| fault.message)?;
-            is_over = fold.is_settled() && !is_snapshot;
         }
         let task = self.read(&plain::bare_task(Json::Object(fold.finish()).to_vec().into()))?;
         task.has("id").then_some(task).ok_or_else(|| "the reply ended without a task; the call may have run".into())
@@ -171,7 +185,11 @@ impl Client {
         } else {
             None
         };
-        let hint = if status == http::StatusCode::UNAUTHORIZED { "; set LEGATION_TOKEN" } else { "" };
+        let hint = match status.as_u16() {
+            401 => "; give a token in LEGATION_TOKEN or --token",
+            404 if path.ends_with("card.json") => "; a search or `legation discover` lists their names",
+            _ => "",
+        };
         Err(said.map_or_else(|| format!("{} answered {status}", self.base), |said| said + hint))
     }
 

@@ -84,6 +84,9 @@ pub async fn init(Init { urls, file }: Init) -> Result<(), Errors> {
 
 async fn look_at(url: &str) -> Result<Finding, Errors> {
     let (base_url, card_url) = split(&url.trim().parse()?);
+    if base_url.target().contains('?') {
+        return Err("a base URL has no query; add this source by hand".to_owned().into());
+    }
     let is_private = is_private(&base_url).await?;
     // Through the real discovery, so that `run` will find just what this does.
     let kind = if base_url.origin().host().is_some() { "peers" } else { "agents" };
@@ -103,7 +106,7 @@ async fn look_at(url: &str) -> Result<Finding, Errors> {
     if section.served().next().is_none() {
         return Err(section
             .last_error()
-            .or(left_out.first().cloned())
+            .or(left_out.first().map(|why| format!("{why}, in a table written by hand")))
             .unwrap_or(format!("{base_url} publishes no agent"))
             .into());
     }
@@ -125,7 +128,7 @@ async fn look_at(url: &str) -> Result<Finding, Errors> {
 fn split(url: &Address) -> (Address, Option<Address>) {
     let parent = |folder: &str| url.with_target(&format!("{folder}/")).unwrap_or_else(|| url.clone());
     match url.path().split_once("/.well-known/") {
-        Some((folder, _)) => (parent(folder), None),
+        Some((folder, _)) => (parent(folder), Some(url.clone())),
         None if url.path().ends_with(".json") => (parent(""), Some(url.clone())),
         None => (url.clone(), None),
     }

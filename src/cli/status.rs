@@ -25,7 +25,15 @@ pub struct Options {
 }
 
 pub async fn status(Options { file, admin_url, format }: Options) -> Result<(), Errors> {
-    let url = admin_url.map_or_else(|| config::load_admin_address(&file.config).map(url_of), Ok)?;
+    let url = match admin_url {
+        Some(url) => url,
+        None if !file.config.exists() => {
+            return Err(
+                format!("there is no {}; name the config with -c, or give --admin-url", file.config.display()).into()
+            );
+        }
+        None => url_of(config::load_admin_address(&file.config)?),
+    };
     let address = url.parse::<Address>()?.join("/status").ok_or_else(|| "the URL is not a base URL".to_owned())?;
     let body = Plain { max_reply_bytes: MAX_STATUS_BYTES, ..Plain::get(&direct_dialer()?, &address) }.fetch().await;
     let body = body.map_err(|failure| format!("{failure}; is the proxy running, with its admin listener at {url}?"))?;

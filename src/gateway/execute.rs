@@ -39,7 +39,9 @@ pub(super) async fn serve(
     let run = tokio::spawn(run_once(live.clone(), permit.clone(), ledger, key, id));
     let ended = timeout(patience + POLL_INTERVAL, run).await.map_err(|_| Failure::TimedOut(patience))?;
     let task = ended.map_err(|_| Failure::CutOff)??;
-    Ok(Reply::whole(Piece::Result(execution.answer(&asker.id, &task)?.into())))
+    // A failed task is the agent's answer, and not a refusal.
+    let answer = execution.answer(&asker.id, &task);
+    Ok(Reply::whole(answer.map_or_else(|error| Piece::Error(error, None), |result| Piece::Result(result.into()))))
 }
 
 async fn run_once(
@@ -105,8 +107,9 @@ impl Trip<'_> {
         };
         loop {
             tokio::time::sleep(POLL_INTERVAL).await;
-            let may_have_run = |refusal: Refusal| Refusal { detail: refusal.detail, ..Failure::CutOff.into() };
-            match self.get_task(&self.sender, &id).await.map_err(may_have_run)? {
+            // A get may be repeated, and the call's own time limit ends that.
+            let Ok(polled) = self.get_task(&self.sender, &id).await else { continue };
+            match polled {
                 Ok(task) if unsettled(&task).is_some() => {}
                 Ok(task) => {
                     return crossing

@@ -46,7 +46,9 @@ pub async fn probe(setup: &Setup, catalog: &Catalog) {
                     }
                     _ => "if its card names the wrong place, set `endpoint`",
                 };
-                return agent.link.note_trouble(format!("a call to {replica} failed: {failure}; {advice}"));
+                return agent
+                    .link
+                    .note_trouble(format!("a call to {} at {replica} failed: {failure}; {advice}", agent.name));
             }
         }
     };

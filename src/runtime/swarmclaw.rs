@@ -86,7 +86,15 @@ impl Registry {
             let is_there = records.get(&id) == Some(&record)
                 && (!beats || is_known(post(&format!("{PATH}/{id}/heartbeat"), &json!({})).await)?);
             if !is_there {
-                post(&format!("{PATH}/register"), &record).await?;
+                match post(&format!("{PATH}/register"), &record).await {
+                    // It is tried again when the next heartbeat finds it missing.
+                    Err(Failure::Status {
+                        status: StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE, ..
+                    }) => {
+                        tracing::warn!(agent = &*agent.name, "SwarmClaw refuses an agent's record");
+                    }
+                    outcome => drop(outcome?),
+                }
                 records.insert(id, record);
             }
         }

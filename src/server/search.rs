@@ -34,7 +34,7 @@ impl Query {
         let is_bounded = text.len() <= MAX_QUERY_BYTES && tags.len() <= MAX_TAGS;
         let limit = limit.filter(|limit| is_bounded && *limit <= MAX_LIMIT).ok_or_else(|| {
             let limits = format!("a `q` of {MAX_QUERY_BYTES} bytes, {MAX_TAGS} tags and a `limit` of {MAX_LIMIT}");
-            Refusal::new(Reason::BadRequest, format!("a search may have at most {limits}"))
+            Refusal::new(Reason::BadRequest, format!("a search may have at most {limits}, which is a whole number"))
         })?;
         Ok(asks.then_some(Self { text, tags, limit }))
     }

@@ -78,3 +78,20 @@ async fn a_task_is_left_running_shown_and_cancelled() {
         assert!(outcome.code == 1 && outcome.stderr.contains(cause), "{}", outcome.stderr);
     }
 }
+
+#[tokio::test]
+async fn a_question_ends_the_wait_unless_it_is_the_one_just_answered() {
+    let agent = Mock::agent().await;
+    let feed = agent.clone();
+    agent.answer(move |seen| {
+        let task = |state: &str| json!({ "task": { "id": "t", "status": { "state": format!("TASK_STATE_{state}") } } });
+        let artifact = json!({ "artifactUpdate": { "artifact": { "artifactId": "a", "parts": [] } } });
+        let is_answer = seen.json["params"]["message"]["taskId"] == "t";
+        let states = if is_answer { ["INPUT_REQUIRED", "FAILED"] } else { ["WORKING", "INPUT_REQUIRED"] };
+        let event = |result| format!("data: {}\n\n", json!({ "jsonrpc": "2.0", "id": 1, "result": result }));
+        feed.stream([task(states[0]), artifact, task(states[1])].map(event).concat())
+    });
+    let proxy = Proxy::before(&agent).await;
+    assert!(run(&proxy, &["send", "notes", "hi"]).await.stderr.contains("input-required"));
+    assert_eq!(run(&proxy, &["send", "notes", "yes", "--task", "t"]).await.code, 1);
+}

@@ -121,11 +121,14 @@ async fn the_agents_of_an_ai_catalog_or_ard_manifest_can_be_called() {
         let nested = json!({ "type": "application/ai-catalog+json", "data": { "entries": [entry("inline", "data", card("Inline", "/in"))] } });
         let elsewhere =
             ["one", "two"].map(|name| entry(name, "url", json!(format!("https://{name}.example/v1.10.json.x"))));
+        let root = entry("root", "url", json!(format!("https://other.example{CARD_PATH}")));
+        let twins =
+            ["twin1", "twin2"].map(|name| entry(name, "data", card(name, &format!("https://{name}.example/same"))));
+        site.serve(CARD_PATH, card("Another agent", "/own"));
         let tool = json!({ "identifier": "urn:air:x.example:mcp:tool", "type": "application/mcp-server-card+json", "url": "/t" });
         site.serve(
             path,
-            json!({ "entries": [version("1.10"), version("1.9"), nested, tool, elsewhere[0], elsewhere[1]] }),
-        );
+            json!({ "entries": [version("1.10"), version("1.9"), nested, tool, elsewhere[0], elsewhere[1], root, twins[0], twins[1]] }));
         site.serve("/v1.10.json", card("Billing", "https://x.example/rpc"));
         let proxy = Proxy::start(&(source("peers.x", &site.url) + ALLOW_LOOPBACK + TESTER)).await;
         assert_eq!(proxy.agents().await, ["x.billing", "x.inline"]);

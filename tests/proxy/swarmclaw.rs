@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use axum::Router;
 use axum::http::StatusCode;
+use axum::response::IntoResponse;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -135,4 +136,15 @@ async fn published_agents_are_registered_and_withdrawn_ones_removed() {
     let has_beaten = || records.lock().unwrap().values().any(|it| it["hasBeaten"] == true);
     tokio::time::sleep(PATIENCE * 3 / 4).await;
     eventually("a heartbeat comes", async || has_beaten()).await;
+}
+
+#[tokio::test]
+async fn a_failed_poll_does_not_lose_the_result() {
+    let (agent, polls) = (Mock::agent().await, Mutex::new(0..));
+    agent.answer(move |seen| match polls.lock().unwrap().next() {
+        Some(0) => success(seen, json!({ "task": { "id": "t", "status": { "state": "TASK_STATE_WORKING" } } })),
+        Some(1) => StatusCode::SERVICE_UNAVAILABLE.into_response(),
+        _ => success(seen, json!({ "id": "t", "status": { "state": "TASK_STATE_COMPLETED" } })),
+    });
+    Proxy::before(&agent).await.call("notes", &execute("t", "hi")).await.assert_result();
 }

@@ -58,6 +58,9 @@ async function* replies(response) {
   }
 }
 
+/** @param {Progress} [progress] */
+const stateOf = (progress) => progress?.status?.state?.replace("TASK_STATE_", "").replace("_", " ").toLowerCase();
+
 /** @param {Part[]} [parts] */
 function textOf(parts = []) {
   const shown = (/** @type {Part} */ part) =>
@@ -101,10 +104,14 @@ class Conversation {
     this.say(text, "own");
     try {
       const verb = this.agent.streaming ? "stream" : "send";
+      let isOpening = this.agent.streaming && Boolean(this.taskId);
       for await (const reply of replies(await request(`${this.path}/message:${verb}`, { message }, signal))) {
-        this.take(reply);
+        // The stream of an answer may open with the task as it was: still asking.
+        const isStale = isOpening && WAITING.includes(stateOf(reply.task) ?? "");
+        this.take(isStale ? { task: { ...reply.task, status: { state: "TASK_STATE_WORKING" } } } : reply);
+        isOpening = false;
         // Some agents keep the stream open while they wait.
-        if (reply.statusUpdate && WAITING.includes(this.state)) break;
+        if (WAITING.includes(this.state)) break;
       }
       while (UNDER_WAY.includes(this.state)) {
         await new Promise((resolve) => setTimeout(resolve, 1000));
@@ -112,6 +119,7 @@ class Conversation {
       }
     } catch (error) {
       if (!signal.aborted) this.say(explain(error), "bad");
+      if (!signal.aborted && !this.state && shown === this) byId("message").value ||= text;
     }
     this.call.abort();
     this.call = undefined;
@@ -139,7 +147,7 @@ class Conversation {
     const message = reply.message ?? progress.status?.message;
     this.taskId = progress.id ?? progress.taskId ?? this.taskId;
     this.contextId = progress.contextId ?? message?.contextId ?? this.contextId;
-    this.state = progress.status?.state?.replace("TASK_STATE_", "").replace("_", " ").toLowerCase() ?? this.state;
+    this.state = stateOf(progress) ?? (reply.message ? "" : "working");
     for (const { artifactId, parts } of progress.artifacts ?? (progress.artifact ? [progress.artifact] : [])) {
       this.show(`artifact ${artifactId}`, textOf(parts), progress.append);
     }
@@ -228,6 +236,9 @@ async function search() {
     byId("count").textContent = total ? count : `No agent ${query ? "matches" : "is listed"}.${hint}`;
     byId("count").className = "muted";
     byId("agents").replaceChildren(...agents.map(listItem));
+    // The token has changed, and may no longer show this agent.
+    if (!query && agents.length === total && !agents.some((agent) => agent.name === shown?.agent.name)) shown = undefined;
+    byId("agent").hidden = !shown;
     if (!shown && agents[0]) choose(agents[0]);
   } catch (error) {
     if (!signal.aborted) Object.assign(byId("count"), { textContent: explain(error), className: "bad" });
