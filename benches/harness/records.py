@@ -34,4 +34,5 @@ def fill(path: Path, count: int) -> None:
                 "INSERT INTO tasks VALUES (?, ?, ?, ?, 'caller0', ?, NULL, 3, ?, ?, NULL, 1, ?)",
                 map(row, range(count)),
             )
+            state.execute("REPLACE INTO task_counts VALUES ('caller0', ?, 3, ?)", (AGENT, count))
         state.execute("PRAGMA wal_checkpoint(TRUNCATE)")

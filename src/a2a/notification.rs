@@ -1,7 +1,7 @@
 //! The body of a push notification, which differs between versions.
 
 use super::json::{Json, Object, Strictness};
-use super::reply::EVENT_KEYS;
+use super::sighting::EVENT_KEYS;
 use super::{Course, Dialect, Fault, Operation, State, Version, v03};
 
 /// Agents post a bare 0.3 task or a wrapped 1.0 event, whichever version registered the webhook.

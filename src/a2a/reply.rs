@@ -5,9 +5,8 @@ use std::borrow::Cow;
 use super::grpc::Schema;
 use super::json::{Json, Object, Strictness};
 use super::jsonrpc::{self, Id};
+use super::sighting::EVENT_KEYS;
 use super::{Binding, Dialect, Error, Fault, Operation, Sighting, Version, rest, v03};
-
-pub const EVENT_KEYS: [&str; 4] = ["task", "message", "statusUpdate", "artifactUpdate"];
 
 /// What an agent said: a result in the model, or an error.
 pub type Outcome<'a> = Result<Object<'a>, Error>;

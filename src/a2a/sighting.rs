@@ -1,8 +1,9 @@
 //! The ids and state that a reply reveals, in whichever shape it came.
 
 use super::json::Object;
-use super::reply::EVENT_KEYS;
 use super::{State, timestamp};
+
+pub const EVENT_KEYS: [&str; 4] = ["task", "message", "statusUpdate", "artifactUpdate"];
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Sighting {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 
-use super::jwt::Verified;
+use super::claims::Verified;
 use super::{Limiter, TokenHash};
 use crate::a2a::Operation;
 use crate::config::{Caller, Scope};

@@ -8,8 +8,9 @@ use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::{AlgorithmFamily, Header, Validation};
 use serde_json::Value;
 
+use super::claims::{Verified, texts};
 use super::{Identity, Keyring, Stranger, TokenHash};
-use crate::config::{Config, Issuer, PublicKey};
+use crate::config::{Config, Issuer};
 
 const MAX_TOKEN_BYTES: usize = 16 << 10;
 const MAX_SUBJECT_BYTES: usize = 512;
@@ -28,25 +29,6 @@ struct Trusted {
     issuer: Arc<Issuer>,
     keyring: Arc<Keyring>,
     members: Vec<Arc<Identity>>,
-}
-
-/// A token whose signature holds.
-pub(super) struct Verified {
-    hash: TokenHash,
-    claims: Value,
-    keyring: Arc<Keyring>,
-    key: Arc<PublicKey>,
-}
-
-impl Verified {
-    /// OAuth has a `scope` string, ZeroID a `scopes` list, and Microsoft and Okta `scp` as either.
-    pub fn has_scope(&self, scope: &str) -> bool {
-        ["scope", "scopes", "scp"]
-            .iter()
-            .flat_map(|name| texts(&self.claims[name]))
-            .flat_map(|it| it.split(' '))
-            .any(|it| it == scope)
-    }
 }
 
 impl Issuers {
@@ -176,11 +158,6 @@ impl Issuers {
             |it: &&Trusted| texts(&claims["aud"]).any(|aud| it.issuer.audience.iter().any(|own| own == aud));
         named.find(is_audience).ok_or_else(|| refused("it is for another audience"))
     }
-}
-
-/// A claim that may be one text or a list.
-fn texts(claim: &Value) -> impl Iterator<Item = &str> {
-    claim.as_array().map_or(std::slice::from_ref(claim), Vec::as_slice).iter().filter_map(Value::as_str)
 }
 
 fn refused(why: &str) -> Stranger {

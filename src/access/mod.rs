@@ -2,6 +2,7 @@
 
 mod buffer;
 mod callers;
+mod claims;
 mod identity;
 mod jwt;
 mod keyring;

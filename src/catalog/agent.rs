@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::endpoints::endpoints;
 use super::present::Presenter;
-use super::search::Terms;
+use super::terms::Terms;
 use super::{Document, signature};
 use crate::a2a::MAX_HOPS;
 use crate::a2a::card::Card;

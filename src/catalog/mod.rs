@@ -18,6 +18,7 @@ mod search;
 mod section;
 mod signature;
 mod survey;
+mod terms;
 mod words;
 
 pub use agent::{Agent, Served};

@@ -4,23 +4,12 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use schemars::JsonSchema;
-use serde::Deserialize;
-
+use super::entries::CallerEntry;
 use super::policy::Policies;
-use super::schema::CallerEntry;
-use super::{Diagnostic, Diagnostics, Issuer, Kind, Membership, Patterns, Place, Policy, Secret, Source};
+use super::{Diagnostic, Diagnostics, Issuer, Kind, Membership, Patterns, Place, Policy, Scope, Secret, Source};
 
 /// The caller of token-less calls when `require_pairing` is off.
 pub const ANONYMOUS: &str = "anonymous";
-
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq, Eq)]
-#[serde(rename_all = "lowercase")]
-pub enum Scope {
-    Read,
-    /// Send, cancel, and create or delete a webhook.
-    Act,
-}
 
 pub struct Caller {
     pub name: Arc<str>,

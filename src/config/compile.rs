@@ -7,15 +7,15 @@ use rustls::sign::CertifiedKey;
 use secrecy::ExposeSecret;
 
 use super::document::Document;
-use super::issuer::IssuerEntry;
+use super::entries::{CallerEntry, IssuerEntry, SourceEntry};
+use super::listeners::NEEDS_RESTART;
 use super::policy::Policies;
-use super::schema::{CallerEntry, File, SourceEntry};
-use super::server::NEEDS_RESTART;
+use super::schema::File;
 use super::source::Context;
 use super::tls::TlsEntry;
 use super::{
-    ANONYMOUS, Caller, Config, Diagnostic, Diagnostics, Inputs, Issuer, Kind, Listeners, Place, Policy, PublicUrl,
-    Secret, SigningKey, Source, StateSettings, TlsFiles,
+    ANONYMOUS, Caller, Config, Diagnostic, Diagnostics, Inputs, Issuer, Kind, Listeners, Place, Policy, Secret,
+    SigningKey, Source, StateSettings, TlsFiles,
 };
 
 /// Everything that has a name, from all files.
@@ -48,7 +48,7 @@ pub(super) fn compile(
     }
     // The config has to hold after a restart too.
     let public_url =
-        PublicUrl::of(&server, &wanted, &server_place).and_then(|_| PublicUrl::of(&server, &listeners, &server_place));
+        wanted.public_url(&server, &server_place).and_then(|_| listeners.public_url(&server, &server_place));
     let public_url = errors.keep(public_url);
     errors.keep(wanted.check_distinct(&server_place));
     if server.grpc_public_address.is_some() && wanted.grpc.is_none() {

@@ -2,9 +2,7 @@
 
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
 
-use super::document::Document;
 use crate::telemetry::printable;
 
 /// Past this many, the rest are only counted.
@@ -12,7 +10,7 @@ const MAX_LISTED: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Diagnostic {
-    location: String,
+    pub(super) location: String,
     message: String,
     fix: Option<String>,
 }
@@ -87,44 +85,5 @@ impl Extend<Diagnostic> for Diagnostics {
 impl From<Diagnostic> for Diagnostics {
     fn from(diagnostic: Diagnostic) -> Self {
         Self { listed: vec![diagnostic], unlisted: 0 }
-    }
-}
-
-/// A key in a config file, such as `agents.notes.policy`.
-#[derive(Clone)]
-pub struct Place {
-    document: Arc<Document>,
-    key: String,
-}
-
-impl Place {
-    pub(super) fn new(document: &Arc<Document>, key: &str) -> Self {
-        Self { document: document.clone(), key: key.to_owned() }
-    }
-
-    #[must_use]
-    pub fn at(&self, key: &str) -> Self {
-        Self {
-            document: self.document.clone(),
-            key: if self.key.is_empty() { key.into() } else { format!("{}.{key}", self.key) },
-        }
-    }
-
-    pub fn says(&self, message: impl fmt::Display) -> Diagnostic {
-        Diagnostic::new(self.document.path(), self.document.line_of(&self.key), format!("{}: {message}", self.key))
-    }
-
-    /// The line that sets `key`, in this file's syntax. `value` must be valid in both.
-    pub fn setting(&self, key: &str, value: &str) -> String {
-        format!("`{key}{} {value}`", if self.document.is_yaml() { ":" } else { " =" })
-    }
-
-    /// The folder that relative paths in this file start from.
-    pub(super) fn folder(&self) -> &Path {
-        self.document.path().parent().unwrap_or(Path::new(""))
-    }
-
-    pub(super) fn file_and_line(&self) -> String {
-        self.says("").location
     }
 }

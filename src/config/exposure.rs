@@ -1,11 +1,9 @@
 //! The settings that each of a peer's agents can have for itself.
 
-use std::str::FromStr;
-
+use super::entries::PeerAgentEntry;
 use super::policy::Policies;
 use super::scalar::Parsed;
-use super::schema::PeerAgentEntry;
-use super::{Address, CardAccess, Diagnostic, Patterns, Place, Policy, Reach};
+use super::{Address, CardAccess, Diagnostic, Patterns, Place, Policy, Protocol, Reach};
 use crate::a2a::{Binding, Version};
 
 /// How one agent is presented and reached.
@@ -22,23 +20,6 @@ pub struct Exposure {
     pub protocol: Option<Protocol>,
     pub binding: Option<Binding>,
     pub place: Place,
-}
-
-/// What an agent speaks, whatever its card says.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Protocol {
-    Standard(Version),
-    CopilotBridge,
-}
-
-impl FromStr for Protocol {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let protocol =
-            Version::parse(text).map(Self::Standard).or((text == "copilot-bridge").then_some(Self::CopilotBridge));
-        protocol.ok_or("a protocol is \"1.0\", \"0.3\" or \"copilot-bridge\"")
-    }
 }
 
 impl Exposure {

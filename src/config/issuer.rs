@@ -4,28 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use schemars::JsonSchema;
-use serde::Deserialize;
 use serde_json::Value;
 
-use super::scalar::{OneOrMany, Parsed, Seconds};
-use super::schema::CallerEntry;
-use super::tls::TlsEntry;
+use super::entries::{CallerEntry, IssuerEntry};
+use super::scalar::{Parsed, Seconds};
 use super::{Address, Diagnostic, Patterns, Place, Scope, TlsFiles};
-
-/// An `[issuers.NAME]` table.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a table with `issuer` and `audience`")]
-pub struct IssuerEntry {
-    issuer: Parsed<String>,
-    audience: OneOrMany,
-    jwks_url: Option<Parsed<Address>>,
-    read_scope: Option<String>,
-    act_scope: Option<String>,
-    refresh_secs: Option<Seconds>,
-    #[serde(default)]
-    tls: TlsEntry,
-}
 
 pub struct Issuer {
     pub name: Arc<str>,

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use super::compile::{Definitions, compile};
 use super::document::Document;
+use super::public::ListenAddress;
 use super::scalar::{Parsed, Table};
 use super::schema::{File, StateSection};
-use super::server::ListenAddress;
 use super::{Config, Diagnostic, Diagnostics, Inputs, Kind, Place, StateSettings, is_valid_name};
 
 const MAX_INCLUDED_FILES: usize = 20_000;

@@ -2,11 +2,19 @@
 
 use std::sync::Arc;
 
+use super::entries::SourceEntry;
 use super::scalar::Parsed;
-use super::schema::SourceEntry;
-use super::{Address, Diagnostic, Kind, Origin, Place};
+use super::{Address, Diagnostic, Origin, Place};
 
 const MAX_REPLICAS: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// One agent that the operator runs. Its address is trusted as written.
+    Agent,
+    /// Another deployment, reached through the guard.
+    Peer,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reach {

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use http::HeaderName;
 use http::header::AUTHORIZATION;
 
+use super::entries::{Lifecycle, SourceEntry, TaskAccess};
 use super::policy::Policies;
 use super::scalar::Parsed;
-use super::schema::{Lifecycle, SourceEntry, TaskAccess};
 use super::{
-    CardAccess, Diagnostic, Diagnostics, Exposure, Inputs, OAuth, Patterns, Place, Policy, Reach, Secret, TlsFiles,
-    skills,
+    CardAccess, Diagnostic, Diagnostics, Exposure, Inputs, Kind, OAuth, Patterns, Place, Policy, Reach, Secret,
+    TlsFiles, skills,
 };
 use crate::a2a::card::{Card, Skill};
 
@@ -38,14 +38,6 @@ const RESERVED_HEADERS: &[&str] = &[
     "x-legation-caller",
     "x-legation-subject",
 ];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    /// One agent that the operator runs. Its address is trusted as written.
-    Agent,
-    /// Another deployment, reached through the guard.
-    Peer,
-}
 
 pub struct Source {
     pub name: Arc<str>,

@@ -41,12 +41,12 @@ impl Trip<'_> {
         let digest = hex::encode(Sha256::new_with_prefix(task_id).chain_update(&asked).finalize());
         let name = format!("answer:{}:{digest}", self.sender.link.source.name);
         self.live.store.spend(&[(&name, ONE_ANSWER)]).await.map_err(Denial::from)?.map_err(|_| answered())?;
-        let answers = &self.sender.link.answers;
-        let question = answers.claim(task_id, &asked, asked_at).ok_or_else(answered)?;
+        let questions = &self.sender.link.questions;
+        let question = questions.claim(task_id, &asked, asked_at).ok_or_else(answered)?;
         let reply = self.attempt(&self.permit.plan).await?;
         // A stream's headers do not show that the bridge has acted.
         if matches!(reply.content, Content::Whole(_)) {
-            answers.note_taken(question);
+            questions.note_taken(question);
         }
         Ok(reply)
     }

@@ -48,10 +48,14 @@ impl Crossing {
     }
 
     /// Records the task that `bytes` name. It comes before the caller sees them.
-    pub async fn record(self, bytes: &[u8], ledger: &mut Ledger) {
-        if let Some(sighting) = Reply::new(self.from, self.operation, bytes).ok().and_then(|reply| reply.sighting()) {
-            ledger.observe(sighting).await;
-        }
+    /// Returns whether they are a result, in which case `pass` would find nothing wrong.
+    pub async fn record(self, bytes: &[u8], ledger: &mut Ledger) -> bool {
+        let Some(sighting) = Reply::new(self.from, self.operation, bytes).ok().and_then(|reply| reply.sighting())
+        else {
+            return false;
+        };
+        ledger.observe(sighting).await;
+        true
     }
 
     /// Reads `bytes` into the model and hands a result to `then`. An error is returned as a piece.

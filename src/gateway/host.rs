@@ -6,7 +6,7 @@ use futures_util::{FutureExt, StreamExt, stream};
 use tokio::sync::oneshot;
 
 use super::crossing::Crossing;
-use super::forward::travel;
+use super::trip::travel;
 use super::{Content, Permit, Piece, Reason, Refusal, Relay, Reply};
 use crate::a2a::json::{Json, Object};
 use crate::a2a::{Asker, Binding, Code, Dialect, Fault, Operation, State};

@@ -21,6 +21,8 @@ pub struct Relay {
     ledger: Option<Box<Ledger>>,
     /// A frame that waits for its record to be written.
     held: Option<Frame>,
+    /// Whether recording the last frame showed it to be a result.
+    is_checked: bool,
     idle_timeout: Duration,
     idleness: Alarm,
     /// Read, or made, before the stream was opened to the caller.
@@ -44,6 +46,7 @@ impl Relay {
             course,
             ledger,
             held: None,
+            is_checked: false,
             idle_timeout,
             idleness: Alarm::default(),
             ahead: VecDeque::new(),
@@ -111,11 +114,11 @@ impl Relay {
         if self.held.is_none() {
             self.held = self.read_frame(asker).await?;
         }
-        match (&self.held, &mut self.ledger) {
+        self.is_checked = match (&self.held, &mut self.ledger) {
             (Some(Frame::Event(event)), Some(ledger)) => self.crossing.record(&sse::data(event), ledger).await,
             (Some(Frame::Message(message)), Some(ledger)) => self.crossing.record(message, ledger).await,
-            _ => {}
-        }
+            _ => false,
+        };
         Ok(self.held.take())
     }
 
@@ -144,7 +147,11 @@ impl Relay {
     }
 
     fn pass(&self, frame: Frame) -> Result<Piece, Refusal> {
-        let event = if let Frame::Event(event) = &frame { Some(event.clone()) } else { None };
+        let event = match frame {
+            Frame::Event(event) if self.is_checked => return Ok(Piece::Event(event)),
+            Frame::Event(ref event) => Some(event.clone()),
+            _ => None,
+        };
         match (data_of(frame)?, event) {
             (Ok(data), Some(comment)) if data.is_empty() => Ok(Piece::Event(comment)),
             (Ok(data), event) => Ok(match (self.crossing.pass(data)?, event) {

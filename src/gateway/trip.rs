@@ -11,8 +11,10 @@ use super::relay::data_of;
 use super::{Permit, Piece, Refusal, Relay};
 use crate::a2a::json::{Json, Object, Strictness};
 use crate::a2a::{Asker, Code, Dialect, Operation, Request, State, sse};
+use crate::access::Buffer;
 use crate::runtime::Live;
 use crate::tasks::Ledger;
+use crate::telemetry::RequestId;
 use crate::upstream::{Answer, Body, Failure, Frame, Sender};
 
 /// How long a stream's headers wait for its first event, so that an error can be given as one.
@@ -41,6 +43,26 @@ impl Reply {
 pub enum Content {
     Whole(Piece),
     Stream(Box<Relay>),
+}
+
+pub(super) async fn travel(live: &Live, permit: &Permit, asker: &Asker, id: RequestId) -> Result<Reply, Refusal> {
+    let (Permit { call, bounds, config, .. }, lease) = (permit, permit.lease());
+    let sender = Sender {
+        link: &lease.agent.link,
+        destination: &lease.placement.destination,
+        headers: &call.headers,
+        identity: Some(&lease.identity),
+        request_id: id.as_str(),
+        proxy_id: config.public_url.id(),
+        bounds: Buffer::for_reply(bounds.max_response_bytes, config.server.max_buffered_bytes.get()),
+    };
+    let (trip, patience) = (Trip { live, permit, asker, sender }, bounds.request_timeout);
+    tokio::select! {
+        // First, since the token may have been revoked while the body was arriving.
+        biased;
+        withdrawal = lease.withdrawn(live) => Err(withdrawal.into()),
+        reply = timeout(patience, trip.run()) => reply.unwrap_or_else(|_| Err(Failure::TimedOut(patience).into())),
+    }
 }
 
 pub(super) struct Trip<'a> {
@@ -81,9 +103,10 @@ impl Trip<'_> {
         let (status, retry_after) = (answer.status, answer.retry_after);
         let crossing = self.crossing(plan);
         let mut ledger = self.agents_ledger().cloned().map(Box::new);
-        if let (Body::Whole(Frame::Message(bytes)), Some(ledger)) = (&answer.body, &mut ledger) {
-            Box::pin(crossing.record(bytes, ledger)).await;
-        }
+        let is_checked = match (&answer.body, &mut ledger) {
+            (Body::Whole(Frame::Message(bytes)), Some(ledger)) => Box::pin(crossing.record(bytes, ledger)).await,
+            _ => false,
+        };
         let content = match answer.body {
             Body::Stream(frames) => {
                 let relay = Relay::new(frames, crossing, ledger, self.permit.bounds.stream_idle_timeout);
@@ -96,19 +119,23 @@ impl Trip<'_> {
             {
                 Content::Whole(Box::pin(self.webhook_result(&bytes, crossing, ledger)).await?)
             }
-            Body::Whole(frame) => match data_of(frame)?.map_or_else(Ok, |bytes| self.whole(bytes, crossing)) {
-                error @ Ok(Piece::Error(..)) => Content::Whole(error?),
-                _ if !status.is_success() => return Err(Failure::Status { status, retry_after }.into()),
-                result => Content::Whole(result?),
-            },
+            Body::Whole(frame) => {
+                match data_of(frame)?.map_or_else(Ok, |bytes| self.whole(bytes, crossing, is_checked)) {
+                    error @ Ok(Piece::Error(..)) => Content::Whole(error?),
+                    _ if !status.is_success() => return Err(Failure::Status { status, retry_after }.into()),
+                    result => Content::Whole(result?),
+                }
+            }
         };
         Ok(Reply { status, extensions: answer.extensions, retry_after, content })
     }
 
-    fn whole(&self, bytes: bytes::Bytes, crossing: Crossing) -> Result<Piece, Refusal> {
+    fn whole(&self, bytes: bytes::Bytes, crossing: Crossing, is_checked: bool) -> Result<Piece, Refusal> {
         let translated = match crossing.operation {
             Operation::GetExtendedCard => crossing.read(&bytes, |card| self.extended_card(card, crossing)),
-            _ if crossing.from == self.asker.dialect => return crossing.pass(bytes),
+            _ if crossing.from == self.asker.dialect => {
+                return if is_checked { Ok(Piece::Result(bytes)) } else { crossing.pass(bytes) };
+            }
             _ => crossing.read(&bytes, |result| crossing.write(result, self.asker, true)),
         };
         translated?.or_else(Ok)

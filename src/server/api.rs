@@ -3,7 +3,7 @@
 use http::Method;
 use percent_encoding::percent_decode_str;
 
-use super::calls::Entrance;
+use super::entrance::Entrance;
 use super::exchange::Exchange;
 use crate::a2a::{Inbound, Operation, plain};
 use crate::catalog::Document;

@@ -2,30 +2,13 @@
 
 use std::sync::Arc;
 
+use super::entrance::Entrance;
 use super::exchange::Exchange;
 use super::{api, batch, reply, stream};
-use crate::a2a::{Asker, Binding, Inbound, Operation, grpc, plain, rest};
+use crate::a2a::{Asker, Binding, Inbound, Operation, grpc, plain};
 use crate::gateway::{self, Content, Permit, Piece, Reason, Refusal, Target, Visitor};
 use crate::runtime::Snapshot;
 use crate::telemetry::Span;
-
-/// What a request's head says about the call.
-pub enum Entrance {
-    JsonRpc {
-        agent: String,
-    },
-    Rest {
-        agent: String,
-        route: rest::Route,
-    },
-    /// The agent is named in the message. `None` for an unknown method.
-    Grpc(Option<Operation>),
-    /// The plain task API. `subject` is the agent of a send, or else a task.
-    Plain {
-        operation: Operation,
-        subject: String,
-    },
-}
 
 pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>, entrance: Entrance) {
     let mut asker = Asker::using(match entrance {

@@ -259,7 +259,7 @@ impl<'a> Exchange<'a> {
         let id = HeaderValue::from_bytes(self.record.id.as_str().as_bytes()).expect("hex digits are a valid header");
         let head = self.cors.add_to(head.with(const { HeaderName::from_static("x-request-id") }, id));
         let patience = self.session.get_write_timeout().unwrap_or(LINGER);
-        self.broken = !timeout(patience, self.session.write_response_header(head.header))
+        self.broken = !timeout(patience, self.session.write_response_header(head.into()))
             .await
             .is_ok_and(|written| written.is_ok());
         if self.broken { Err(Gone) } else { Ok(()) }

@@ -3,19 +3,20 @@
 use std::time::Duration;
 
 use http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
-use http::{HeaderName, HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use pingora_http::ResponseHeader;
 
+/// Not Pingora's type until it is written, since that parses each name again.
 pub struct Head {
-    pub(super) header: Box<ResponseHeader>,
+    status: StatusCode,
+    headers: HeaderMap,
     /// For logs and metrics. gRPC says 200 on the wire whatever happened.
     pub(super) outcome: StatusCode,
 }
 
 impl Head {
     pub fn new(status: StatusCode) -> Self {
-        let header = ResponseHeader::build_no_case(status, Some(6)).expect("the status is already parsed");
-        let head = Self { header: Box::new(header), outcome: status };
+        let head = Self { status, headers: HeaderMap::with_capacity(6), outcome: status };
         if status == StatusCode::UNAUTHORIZED { head.with_text(WWW_AUTHENTICATE, "Bearer") } else { head }
     }
 
@@ -24,8 +25,9 @@ impl Head {
     }
 
     #[must_use]
+    #[inline]
     pub fn with(mut self, name: HeaderName, value: impl Into<HeaderValue>) -> Self {
-        self.header.append_header(name, value.into()).expect("name and value are already parsed");
+        self.headers.append(name, value.into());
         self
     }
 
@@ -38,5 +40,13 @@ impl Head {
     #[must_use]
     pub fn retry_after(self, wait: Option<Duration>) -> Self {
         wait.into_iter().fold(self, |head, wait| head.with(RETRY_AFTER, wait.as_secs_f64().ceil().max(1.0) as u64))
+    }
+}
+
+impl From<Head> for Box<ResponseHeader> {
+    fn from(head: Head) -> Self {
+        let (mut parts, ()) = http::Response::new(()).into_parts();
+        (parts.status, parts.headers) = (head.status, head.headers);
+        Self::new(parts.into())
     }
 }

@@ -7,6 +7,7 @@ mod batch;
 mod browser;
 mod calls;
 mod documents;
+mod entrance;
 mod exchange;
 mod forwarded;
 mod head;

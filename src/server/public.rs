@@ -6,7 +6,7 @@ use http::header::CONTENT_TYPE;
 use http::{Method, Version};
 use serde_json::json;
 
-use super::calls::Entrance;
+use super::entrance::Entrance;
 use super::exchange::Exchange;
 use super::route::Route;
 use super::{browser, calls, documents, hooks, page, pair, probes, registry, search};

@@ -8,7 +8,7 @@ use chrono::Utc;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-use super::webhooks::{credentials, settings};
+use super::registration::{credentials, settings};
 use crate::a2a::{Version, rest};
 use crate::egress::Dialer;
 use crate::store::{Busy, Delivery, Record, Store, Webhook};

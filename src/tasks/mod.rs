@@ -5,6 +5,7 @@ mod hosted;
 mod ledger;
 mod listing;
 mod outcome;
+mod registration;
 mod webhooks;
 
 pub use courier::deliver_forever;
@@ -12,7 +13,8 @@ pub use hosted::Hosted;
 pub use ledger::{Denial, Ledger, agents_holding};
 pub use listing::{page_token, query, stub};
 pub use outcome::{Outcome, closing_events, was_unsent};
-pub use webhooks::{RELAY_PATH, Registration, Unaccepted, accept};
+pub use registration::Registration;
+pub use webhooks::{RELAY_PATH, Unaccepted, accept};
 
 use crate::a2a::{Code, Fault};
 

@@ -2,12 +2,14 @@
 
 pub mod log;
 mod metrics;
+mod otlp;
 mod record;
 mod trace;
 
 pub use metrics::{Metrics, SourceHealth, Traffic};
+pub use otlp::Spans;
 pub use record::{Record, RequestId};
-pub use trace::{Span, Spans};
+pub use trace::Span;
 
 /// Escapes whatever in someone else's text could drive a terminal or start a new log line.
 pub fn printable(text: &str) -> String {

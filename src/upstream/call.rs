@@ -1,16 +1,8 @@
 //! Sends one A2A request to an agent, over whichever transport its binding uses.
 
-use std::time::Duration;
-
-use bytes::Bytes;
-use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
-use http::{HeaderValue, StatusCode};
-
 use super::exchange::{Request, push_header};
-use super::grpc::Messages;
-use super::{CallerHeaders, Endpoint, Events, Failure, Link};
-use crate::a2a::{Dialect, Error, Operation, Outbound, sse};
+use super::{Answer, Body, CallerHeaders, Endpoint, Events, Failure, Frame, Frames, Link};
+use crate::a2a::{Dialect, Operation, Outbound, sse};
 use crate::access::{Buffer, Identity};
 use crate::egress::Vetted;
 
@@ -25,52 +17,6 @@ pub struct Sender<'a> {
     pub proxy_id: &'a str,
     /// An empty buffer with the limits of a reply, or of one event.
     pub bounds: Buffer,
-}
-
-pub struct Answer {
-    pub status: StatusCode,
-    /// The extensions that the agent says it used.
-    pub extensions: Option<HeaderValue>,
-    pub retry_after: Option<Duration>,
-    pub body: Body,
-}
-
-pub enum Body {
-    Whole(Frame),
-    Stream(Box<Frames>),
-}
-
-/// A reply, or one step of a stream.
-pub enum Frame {
-    /// JSON, or a protobuf message.
-    Message(Bytes),
-    /// A server-sent event as it was written.
-    Event(Bytes),
-    /// gRPC's errors are not in a message.
-    Status(Error),
-}
-
-pub enum Frames {
-    Events(Events),
-    Messages(Messages),
-    /// By the proxy, for a task that it hosts.
-    Made(BoxStream<'static, Frame>),
-}
-
-impl Frames {
-    /// Whether its end cannot be told from a lost connection.
-    pub fn ends_by_close(&self) -> bool {
-        matches!(self, Self::Events(events) if events.ends_by_close)
-    }
-
-    /// May be cancelled without losing anything.
-    pub async fn next(&mut self) -> Result<Option<Frame>, Failure> {
-        match self {
-            Self::Events(events) => Ok(events.next().await?.map(Frame::Event)),
-            Self::Messages(messages) => messages.next().await,
-            Self::Made(frames) => Ok(frames.next().await),
-        }
-    }
 }
 
 impl Sender<'_> {

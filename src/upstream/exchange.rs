@@ -38,6 +38,7 @@ impl<'a> Request<'a> {
         Self { head, body: &[] }
     }
 
+    #[inline(always)]
     pub fn header(&mut self, name: &str, value: impl AsRef<[u8]>) {
         push_header(&mut self.head, name, value.as_ref());
     }
@@ -109,10 +110,10 @@ impl<'a> Request<'a> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn push_header(lines: &mut Vec<u8>, name: &str, value: &[u8]) {
     // Values are parsed headers or our own names, so this drops nothing in practice.
-    if value.iter().fold(true, |clean, byte| clean & !matches!(byte, b'\r' | b'\n')) {
+    if memchr::memchr2(b'\r', b'\n', value).is_none() {
         [name.as_bytes(), b": ", value, b"\r\n"].iter().for_each(|piece| lines.extend_from_slice(piece));
     }
 }

@@ -7,8 +7,8 @@ use arc_swap::{ArcSwap, ArcSwapOption};
 use http::HeaderName;
 use secrecy::ExposeSecret;
 
-use super::answers::Answers;
 use super::credentials::Credentials;
+use super::questions::Questions;
 use super::replicas::Replicas;
 use super::{Failure, Network};
 use crate::a2a::Version;
@@ -22,7 +22,7 @@ const MAX_LEARNED_VERSIONS: usize = 10_000;
 pub struct Link {
     pub source: Arc<Source>,
     pub dialer: Dialer,
-    pub answers: Arc<Answers>,
+    pub questions: Arc<Questions>,
     pub(super) replicas: Replicas,
     pub(super) credentials: Credentials,
     /// If there are any, a card must be signed with one.
@@ -59,7 +59,7 @@ impl Link {
             dialer: way_out.branch(tls, previous.map(|previous| &previous.dialer)),
             verify_keys,
             lineage: previous.map(|previous| previous.lineage.clone()).unwrap_or_default(),
-            answers: previous.map(|previous| previous.answers.clone()).unwrap_or_default(),
+            questions: previous.map(|previous| previous.questions.clone()).unwrap_or_default(),
             replicas: Replicas::new(&source.reach.replicas, previous.map(|previous| &previous.replicas)),
             credentials,
             passed_headers: trace_headers.chain(source.forward_headers.iter().cloned()).collect(),

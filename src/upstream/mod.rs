@@ -1,6 +1,6 @@
 //! One request to one source: its credentials, its wire format and what can go wrong.
 
-mod answers;
+mod answer;
 mod call;
 mod credentials;
 mod endpoint;
@@ -8,28 +8,34 @@ mod events;
 mod exchange;
 mod failure;
 mod fetch;
+mod frame;
 mod grpc;
 mod headers;
 mod issuer;
 mod link;
+mod messages;
 mod network;
 mod oauth;
+mod placement;
 mod plain;
+mod questions;
 mod replicas;
 mod response;
 mod service;
 
-pub use call::{Answer, Body, Frame, Frames, Sender};
+pub use answer::{Answer, Body, Frames};
+pub use call::Sender;
 pub use endpoint::{Endpoint, Endpoints};
 use events::Events;
 pub use failure::Failure;
 pub use fetch::{Fetched, Validators};
+pub use frame::Frame;
 pub use headers::CallerHeaders;
 pub use issuer::fetch_keys;
 pub use link::{Link, explain};
 pub use network::Network;
+pub use placement::Placement;
 pub use plain::Plain;
-pub use replicas::Placement;
 #[cfg(any(test, fuzzing))]
 pub use response::Reader;
 pub use service::Service;

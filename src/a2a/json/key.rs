@@ -26,13 +26,11 @@ pub(super) struct Fingerprint {
 
 impl Fingerprint {
     pub const fn of(key: &str) -> Self {
-        let (mut print, mut rest) = (Self { hash: 0xcbf2_9ce4_8422_2325, letters: 0 }, key.as_bytes());
+        let (mut hash, mut letters, mut rest) = (0xcbf2_9ce4_8422_2325, 0, key.as_bytes());
         while let Some((letter, after)) = first_letter(rest) {
-            print =
-                Self { hash: (print.hash ^ letter as u64).wrapping_mul(0x0100_0000_01b3), letters: print.letters + 1 };
-            rest = after;
+            (hash, letters, rest) = ((hash ^ letter as u64).wrapping_mul(0x0100_0000_01b3), letters + 1, after);
         }
-        print
+        Self { hash, letters }
     }
 
     /// Equal only for the very same spelling, and for no key that is ever looked up.
@@ -55,7 +53,16 @@ fn letters(key: &str) -> impl Iterator<Item = u8> {
 }
 
 #[inline]
-const fn first_letter(mut key: &[u8]) -> Option<(u8, &[u8])> {
+const fn first_letter(key: &[u8]) -> Option<(u8, &[u8])> {
+    match key {
+        [] => None,
+        [letter @ b'a'..=b'z', rest @ ..] => Some((*letter, rest)),
+        _ => fold_first_letter(key),
+    }
+}
+
+#[cold]
+const fn fold_first_letter(mut key: &[u8]) -> Option<(u8, &[u8])> {
     while let [b'_', rest @ ..] = key {
         key = rest;
     }

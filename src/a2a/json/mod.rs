@@ -6,6 +6,7 @@
 mod key;
 mod object;
 mod parse;
+mod string;
 #[cfg(test)]
 mod tests;
 

@@ -5,10 +5,8 @@
 
 use std::borrow::Cow;
 
-use wide::u8x32;
-
 use super::key::Fingerprint;
-use super::{Json, Member, Object};
+use super::{Json, Member, Object, string};
 use crate::a2a::{Code, Fault};
 
 /// Values that are taken apart or checked for repeated keys.
@@ -18,7 +16,6 @@ const MAX_REPLY_VALUES: usize = 500_000;
 const MAX_KEYS_PER_OBJECT: usize = 1_000;
 /// An agent's recursive parser may take no more.
 const MAX_DEPTH: usize = 128;
-const BLOCK_BYTES: usize = 32;
 
 /// The keys whose values hold more of the protocol's structure.
 const STRUCTURE: &[Fingerprint] = &Fingerprint::of_all([
@@ -106,7 +103,7 @@ impl<'a> Parser<'a> {
     }
 
     fn object(&mut self) -> Result<Object<'a>, Stop> {
-        let mut members: Vec<Member<'a>> = Vec::new();
+        let mut members: Vec<Member<'a>> = Vec::with_capacity(4);
         self.sequence(b'}', |parser| {
             parser.count()?;
             let key = parser.key()?;
@@ -126,8 +123,10 @@ impl<'a> Parser<'a> {
             if members.len() == MAX_KEYS_PER_OBJECT {
                 return refuse(format!("an object has more than {MAX_KEYS_PER_OBJECT} keys"));
             }
+            let nests = matches!(parser.peek(), Some(b'{' | b'['));
             let value = match parser.strictness {
                 Strictness::Outermost | Strictness::FreeForm => parser.leaf(Self::skip),
+                _ if !nests => parser.leaf(Self::skip),
                 _ if key == "metadata" || key == "data" => parser.leaf(Self::skip),
                 _ if parser.checking_only || STRUCTURE.contains(&fingerprint) => parser.value(),
                 Strictness::Structure => parser.leaf(Self::skip),
@@ -140,6 +139,7 @@ impl<'a> Parser<'a> {
     }
 
     /// The text of the value that `read` passes over.
+    #[inline(always)]
     fn leaf(&mut self, read: impl FnOnce(&mut Self) -> Result<(), Stop>) -> Result<Json<'a>, Stop> {
         self.peek();
         let start = self.at;
@@ -148,18 +148,19 @@ impl<'a> Parser<'a> {
     }
 
     fn check(&mut self) -> Result<(), Stop> {
-        if !matches!(self.peek(), Some(b'{' | b'[')) {
-            return self.skip();
-        }
         self.checking_only = true;
         self.value()?;
         self.checking_only = false;
         Ok(())
     }
 
+    #[inline(always)]
     fn skip(&mut self) -> Result<(), Stop> {
+        if self.peek() == Some(b'"') { self.string().map(drop) } else { self.skip_other() }
+    }
+
+    fn skip_other(&mut self) -> Result<(), Stop> {
         match self.peek() {
-            Some(b'"') => self.string().map(drop),
             Some(b'{') => self.sequence(b'}', |parser| {
                 parser.string()?;
                 parser.expect(b':')?;
@@ -192,39 +193,27 @@ impl<'a> Parser<'a> {
 
     /// A key and its colon.
     fn key(&mut self) -> Result<Cow<'a, str>, Stop> {
-        let (quoted, escaped) = self.string()?;
+        self.peek();
+        let (start, escaped, end) = (self.at, self.string()?, self.at);
         self.expect(b':')?;
         if escaped {
-            return serde_json::from_str(quoted).map(Cow::Owned).map_err(|_| Stop::Syntax);
+            return serde_json::from_str(&self.text[start..end]).map(Cow::Owned).map_err(|_| Stop::Syntax);
         }
-        Ok(quoted[1..quoted.len() - 1].into())
+        Ok(self.text[start + 1..end - 1].into())
     }
 
-    /// A string with its quotes, and whether it holds an escape.
-    fn string(&mut self) -> Result<(&'a str, bool), Stop> {
+    /// Passes over a string, and returns whether it holds an escape.
+    #[inline(always)]
+    fn string(&mut self) -> Result<bool, Stop> {
         self.expect(b'"')?;
-        let (start, bytes, mut escaped) = (self.at - 1, self.text.as_bytes(), false);
-        while self.at < bytes.len() {
-            let (block, mut next) = (self.at, self.at + BLOCK_BYTES);
-            let mut stops = stops_in(&bytes[block..]);
-            while stops != 0 {
-                self.at = block + stops.trailing_zeros() as usize;
-                let length = match bytes[self.at..] {
-                    [b'"', ..] => {
-                        self.at += 1;
-                        return Ok((&self.text[start..self.at], escaped));
-                    }
-                    [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
-                    [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) => 6,
-                    _ => return Err(Stop::Syntax),
-                };
-                (escaped, next) = (true, next.max(self.at + length));
-                stops &= u64::MAX << (self.at + length - block);
-            }
-            self.at = next;
-        }
-        self.at = bytes.len();
-        Err(Stop::Syntax)
+        let (bytes, start) = (self.text.as_bytes(), self.at);
+        let end = string::plain_end(bytes, start).map_or_else(|| string::end(bytes, start), |end| Ok((end, false)));
+        let escaped;
+        (self.at, escaped) = end.map_err(|at| {
+            self.at = at;
+            Stop::Syntax
+        })?;
+        Ok(escaped)
     }
 
     fn number(&mut self) -> Result<(), Stop> {
@@ -258,17 +247,27 @@ impl<'a> Parser<'a> {
     }
 
     /// The next byte after any white space.
+    #[inline(always)]
     fn peek(&mut self) -> Option<u8> {
+        match self.text.as_bytes().get(self.at) {
+            Some(&byte) if byte > b' ' => Some(byte),
+            _ => self.peek_past_space(),
+        }
+    }
+
+    #[inline(never)]
+    fn peek_past_space(&mut self) -> Option<u8> {
         while self.accept(b" \n\r\t") {}
         self.text.as_bytes().get(self.at).copied()
     }
 
+    #[inline(always)]
     fn expect(&mut self, byte: u8) -> Result<(), Stop> {
-        if self.accept(&[byte]) || (self.peek() == Some(byte) && self.accept(&[byte])) {
-            Ok(())
-        } else {
-            Err(Stop::Syntax)
+        if self.peek() != Some(byte) {
+            return Err(Stop::Syntax);
         }
+        self.at += 1;
+        Ok(())
     }
 
     #[inline]
@@ -286,16 +285,4 @@ impl<'a> Parser<'a> {
 #[cold]
 fn refuse<T>(why: String) -> Result<T, Stop> {
     Err(Stop::Refused(Box::new(why)))
-}
-
-/// A bit for each quote, backslash and control character in the first block of `bytes`.
-#[inline]
-fn stops_in(bytes: &[u8]) -> u64 {
-    let block = u8x32::from(bytes.first_chunk().copied().unwrap_or_else(|| {
-        let mut padded = [b' '; BLOCK_BYTES];
-        padded[..bytes.len()].copy_from_slice(bytes);
-        padded
-    }));
-    let is_control = block.min(u8x32::splat(0x1f)).simd_eq(block);
-    (is_control | block.simd_eq(u8x32::splat(b'"')) | block.simd_eq(u8x32::splat(b'\\'))).to_bitmask().into()
 }

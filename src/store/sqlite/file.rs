@@ -54,7 +54,7 @@ pub fn open_for_writing(settings: &StateSettings) -> Result<Connection, Unavaila
     // Small pages, since each record dirties two. A long log, since a page in it is copied back only once.
     connection.execute_batch(
         "PRAGMA page_size = 2048; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;
-         PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 16000; PRAGMA journal_size_limit = 67108864",
+         PRAGMA wal_autocheckpoint = 16000; PRAGMA journal_size_limit = 67108864",
     )?;
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     if !is_initialized(&transaction)? {

@@ -59,10 +59,12 @@ fn put_task(
     else {
         let values =
             params![source, id, id_hash, agent, owner, context_id, context, state, status_at, now, replica, host, body];
-        // With FAIL, SQLite keeps no journal for the statement. The transaction is given up anyway.
         connection
-            .prepare_cached("INSERT OR FAIL INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
+            .prepare_cached("INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
             .execute(values)?;
+        connection
+            .prepare_cached("INSERT INTO task_counts VALUES (?, ?, ?, 1) ON CONFLICT DO UPDATE SET count = count + 1")?
+            .execute(params![owner, agent, state])?;
         return Ok(Some(Claim { replica: replica.clone() }));
     };
     if known.owner != *owner {
@@ -95,7 +97,7 @@ fn put_context(
     let Some(known) =
         connection.prepare_cached(find)?.query_row(params![id_hash, source, id], Known::read).optional()?
     else {
-        let mut insert = connection.prepare_cached("INSERT OR FAIL INTO contexts VALUES (NULL, ?, ?, ?, ?, ?, ?)")?;
+        let mut insert = connection.prepare_cached("INSERT INTO contexts VALUES (NULL, ?, ?, ?, ?, ?, ?)")?;
         return Ok((
             insert.insert(params![source, id, id_hash, owner, now, replica])?,
             Some(Claim { replica: replica.clone() }),

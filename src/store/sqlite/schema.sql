@@ -43,9 +43,7 @@ CREATE TABLE task_counts (
     PRIMARY KEY (owner, agent, state)
 ) WITHOUT ROWID;
 
-CREATE TRIGGER count_insert AFTER INSERT ON tasks BEGIN
-    INSERT INTO task_counts VALUES (new.owner, new.agent, new.state, 1) ON CONFLICT DO UPDATE SET count = count + 1;
-END;
+-- The writer counts new tasks itself: a trigger would make SQLite keep a journal for each insert.
 CREATE TRIGGER count_update AFTER UPDATE OF state ON tasks WHEN new.state != old.state BEGIN
     UPDATE task_counts SET count = count - 1 WHERE (owner, agent, state) = (old.owner, old.agent, old.state);
     INSERT INTO task_counts VALUES (new.owner, new.agent, new.state, 1) ON CONFLICT DO UPDATE SET count = count + 1;

@@ -13,7 +13,7 @@ const MEMORY: Duration = Duration::from_secs(60);
 const MAX_REMEMBERED: usize = 10_000;
 
 #[derive(Default)]
-pub struct Answers {
+pub struct Questions {
     hasher: RandomState,
     given: Mutex<HashMap<Question, Given>>,
 }
@@ -27,7 +27,7 @@ struct Given {
     taken_at: Option<Instant>,
 }
 
-impl Answers {
+impl Questions {
     /// `status` is what the bridge said of the task when it was asked, at `asked_at`.
     pub fn claim(&self, task_id: &str, status: &[u8], asked_at: Instant) -> Option<Question> {
         let question = Question(self.hasher.hash_one((task_id, status)));

@@ -1,0 +1,20 @@
+//! What a request's head says about a call.
+
+use crate::a2a::{Operation, rest};
+
+pub enum Entrance {
+    JsonRpc {
+        agent: String,
+    },
+    Rest {
+        agent: String,
+        route: rest::Route,
+    },
+    /// The agent is named in the message. `None` for an unknown method.
+    Grpc(Option<Operation>),
+    /// The plain task API. `subject` is the agent of a send, or else a task.
+    Plain {
+        operation: Operation,
+        subject: String,
+    },
+}

@@ -1,0 +1,58 @@
+//! The URL and credentials that a caller gives for a webhook.
+
+use http::HeaderValue;
+
+use crate::a2a::json::{Json, Object, Strictness};
+use crate::a2a::{Fault, Version};
+use crate::store::Webhook;
+
+const MAX_SETTINGS_BYTES: usize = 16 << 10;
+const SETTINGS: [&str; 3] = ["url", "token", "authentication"];
+
+/// A webhook that a call asks for, not stored yet.
+#[derive(Clone)]
+pub struct Registration {
+    pub key: String,
+    pub config_id: Option<String>,
+    pub settings: String,
+    pub version: Version,
+}
+
+impl Registration {
+    /// Takes the URL and credentials out of `config`.
+    pub fn take(config: &mut Object<'_>, version: Version) -> Result<Self, Fault> {
+        let settings = Object::from(SETTINGS.map(|key| (key, config.take(key).unwrap_or(Json::NULL))));
+        let is_header = |(_, value): &(_, String)| HeaderValue::from_str(value).is_ok();
+        let is_sound = settings.text("url").is_some() && credentials(&settings).iter().all(is_header);
+        let (settings, config_id) =
+            (Json::Object(settings).to_text(), config.text("id").filter(|id| !id.is_empty()).map(String::from));
+        if !is_sound || settings.len() + config_id.as_ref().map_or(0, String::len) > MAX_SETTINGS_BYTES {
+            return Err(Fault::invalid_params(
+                "a webhook needs a `url`, credentials that fit in a header, and at most 16 KiB",
+            ));
+        }
+        Ok(Self { key: super::unguessable_id()?, config_id, settings, version })
+    }
+}
+
+/// The caller's `url`, `token` and `authentication`.
+pub(super) fn settings(webhook: &Webhook) -> Object<'static> {
+    let settings =
+        Json::parse(webhook.settings.as_bytes(), Strictness::Structure).and_then(|it| it.into_object("settings"));
+    let mut settings = settings.map(Object::into_owned).unwrap_or_default();
+    SETTINGS.into_iter().for_each(|key| settings.rename(key, key));
+    settings
+}
+
+/// The headers by which the receiver knows a notification.
+pub(super) fn credentials(settings: &Object<'_>) -> Vec<(&'static str, String)> {
+    let token = settings
+        .text("token")
+        .filter(|token| !token.is_empty())
+        .map(|token| ("X-A2A-Notification-Token", token.into()));
+    let authorization = settings.object("authentication").and_then(|it| {
+        let credentials = it.text("credentials").filter(|credentials| !credentials.is_empty())?;
+        Some(("Authorization", format!("{} {credentials}", it.text("scheme").unwrap_or("Bearer".into()))))
+    });
+    token.into_iter().chain(authorization).collect()
+}

@@ -1,0 +1,14 @@
+//! A reply, or one step of a stream.
+
+use bytes::Bytes;
+
+use crate::a2a::Error;
+
+pub enum Frame {
+    /// JSON, or a protobuf message.
+    Message(Bytes),
+    /// A server-sent event as it was written.
+    Event(Bytes),
+    /// gRPC's errors are not in a message.
+    Status(Error),
+}
