@@ -104,7 +104,8 @@ pub fn translation(data: &[u8]) {
         let notified = notification::read(line).and_then(|event| notification::write(event, Version::V03));
         notified.iter().for_each(|body| assert_json(body.as_bytes()));
         let Ok(reply) = Reply::new(from, operation, line) else { continue };
-        drop((reply.glance(), reply.sighting()));
+        assert!(reply.sighting().is_none() || reply.glance().is_ok_and(|error| error.is_none()));
+        assert_eq!(Json::parse(line, Strictness::Ids).is_ok(), Json::parse(line, Strictness::Outermost).is_ok());
         let Ok(Ok(mut result)) = reply.read() else { continue };
         if operation.streams() && course.follow(&mut result).is_ok() {
             drop(fold.add(result.clone()));

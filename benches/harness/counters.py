@@ -1,6 +1,8 @@
 """Independent counts of the calls served, to check wrk's own against."""
 
 import re
+import sqlite3
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,3 +50,12 @@ class LogLines:
                 self.lines += block.count(b"\n")
             self.offset = log.tell()
         return self.lines
+
+
+@dataclass
+class StoredTasks:
+    path: Path
+
+    def __call__(self) -> int:
+        with closing(sqlite3.connect(f"file:{self.path}?mode=ro", uri=True)) as state:
+            return int(state.execute("SELECT count(*) FROM tasks").fetchone()[0])

@@ -31,7 +31,8 @@ def fill(path: Path, count: int) -> None:
         with state:
             state.execute("DELETE FROM tasks")
             state.executemany(
-                "INSERT INTO tasks VALUES (?, ?, ?, ?, 'caller0', ?, NULL, 3, ?, ?, NULL, 1, ?)",
+                "INSERT INTO tasks (source, id, id_hash, agent, context_id, status_at, touched_at,"
+                " body, owner, state, host) VALUES (?, ?, ?, ?, ?, ?, ?, ?, 'caller0', 3, 1)",
                 map(row, range(count)),
             )
             state.execute("REPLACE INTO task_counts VALUES ('caller0', ?, 3, ?)", (AGENT, count))

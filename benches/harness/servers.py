@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness import LOAD_CORE, PROXY_CORE, keys
 from harness.calls import SEND, UPSTREAM_REPLY, Call
-from harness.counters import LogLines, Metric, UpstreamRequests
+from harness.counters import LogLines, Metric, StoredTasks, UpstreamRequests
 from harness.processes import Process, Processes, fetch, render
 from harness.records import fill
 
@@ -75,10 +75,21 @@ def nginx_with_file(
     return _file_server(processes, document, directives, PROXY_CORE)
 
 
-def haproxy(processes: Processes, upstream_port: int, _call: Call, *, clients: int = 400) -> Server:
+def haproxy(
+    processes: Processes,
+    upstream_port: int,
+    _call: Call,
+    *,
+    directives: str = "",
+    clients: int = 400,
+) -> Server:
     port = processes.free_port()
     config = processes.configure(
-        "haproxy.cfg", port=port, upstream_port=upstream_port, connections=clients
+        "haproxy.cfg",
+        port=port,
+        upstream_port=upstream_port,
+        directives=directives,
+        connections=clients,
     )
     command = [processes.tools.haproxy, "-db", "-f"]
     return Server(processes.start(command, config, PROXY_CORE, port), port)
@@ -140,6 +151,8 @@ def legation(
     labels = {"operation": call.operation, "status": "200"}
     server = Server(process, port, records=records, agents=called, headers=headers, certificate=pem)
     server.counters["/metrics"] = Metric(admin_port, "legation_requests_total", labels)
+    if tasks == "private" and not records and not redis:
+        server.counters["the state file"] = StoredTasks(config.with_name("legation.db"))
     if access_log:
         # A log that dropped records under load would look cheaper than it is.
         server.counters["the access log"] = LogLines(process.log)

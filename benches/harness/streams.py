@@ -24,7 +24,7 @@ STREAM = replace(SEND, body=(SEND.body or "").replace("SendMessage", "SendStream
 def _proxies(clients: int) -> dict[str, servers.Start]:
     return {
         "nginx": partial(servers.nginx, directives="proxy_buffering off;", clients=clients),
-        "HAProxy": partial(servers.haproxy, clients=clients),
+        "HAProxy": partial(servers.haproxy, directives="option http-no-delay", clients=clients),
         "legation": servers.legation,
         "legation, private tasks": partial(servers.legation, tasks="private"),
     }
@@ -79,7 +79,7 @@ class Streams:
 
 
 def events(plan: Plan) -> str:
-    """Each event arrives by itself, as a model's words do."""
+    """A stream has one event under way at a time, as with a model's words."""
     updates = [_update(task, "the next few words ") for task in range(BUSY_STREAMS)]
 
     def cpu_us_per_event(streams: Streams) -> float:

@@ -35,7 +35,7 @@ impl<'a> Reply<'a> {
 
     /// Needs less of a reply than `read` does, since one that passes unchanged may be in any shape.
     pub fn sighting(&self) -> Option<Sighting> {
-        self.open(Strictness::Structure).ok()?.ok()?.as_object().map(Sighting::of)
+        self.open(Strictness::Ids).ok()?.ok()?.as_object().map(Sighting::of)
     }
 
     pub fn read(&self) -> Result<Outcome<'_>, Fault> {

@@ -51,9 +51,11 @@ impl Buffer {
         let needed = self.bytes.len() + chunk.len();
         self.allow(needed)?;
         if needed > self.charged {
-            let capacity = needed.max(self.charged * self.growth);
-            // A last small step would copy it all once more.
-            let capacity = if capacity.saturating_mul(self.growth / 2) < self.limit { capacity } else { self.limit };
+            // Counted down from the limit, so that the last step is not a small one that copies it all again.
+            let mut capacity = self.limit;
+            while capacity / self.growth >= needed {
+                capacity /= self.growth;
+            }
             self.charge(capacity - self.charged, needed <= self.never_refused)?;
             self.bytes.try_reserve_exact(capacity - self.bytes.len()).map_err(|_| Overflow::OverBudget)?;
         }
@@ -115,5 +117,27 @@ impl std::io::Write for Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         HELD_BYTES.fetch_sub(self.charged, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stalled_body_is_charged_in_proportion_to_what_has_arrived() {
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..300 {
+            let (length, is_declared) = (random.usize(1..1 << 20), random.bool());
+            let mut buffer = Buffer::for_request(1 << 20, usize::MAX);
+            if is_declared {
+                buffer.expect(length).unwrap();
+            }
+            while let left @ 1.. = length - buffer.bytes.len() {
+                buffer.extend(&vec![0; left.min(1 << random.u8(..17))]).unwrap();
+                let received = buffer.bytes.len();
+                assert!((received..received * if is_declared { 16 } else { 2 }).contains(&buffer.charged));
+            }
+        }
     }
 }

@@ -114,8 +114,8 @@ impl Address {
 
     /// With more path and query, both already escaped. `None` if there is nothing to add.
     pub fn extend(&self, path: &str, query: &str) -> Option<Self> {
-        let own_query = self.target.split_once('?').filter(|_| !path.is_empty()).map_or("", |(_, query)| query);
         let mut target = (!path.is_empty()).then(|| format!("{}{path}", self.folder()))?;
+        let own_query = self.target.split_once('?').map_or("", |(_, query)| query);
         for (separator, query) in ['?', '&'].into_iter().zip([own_query, query].into_iter().filter(|it| !it.is_empty()))
         {
             target.extend([separator].into_iter().chain(query.chars()));

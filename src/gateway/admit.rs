@@ -14,7 +14,7 @@ use crate::config::{Bounds, Config};
 use crate::runtime::Snapshot;
 use crate::store::Store;
 use crate::tasks::Ledger;
-use crate::telemetry::Record;
+use crate::telemetry::AccessRecord;
 
 /// A caller, and an agent that it is granted.
 pub struct Target {
@@ -54,7 +54,7 @@ pub async fn admit(
     visitor: Visitor,
     name: &str,
     headers: &HeaderMap,
-    record: &mut Record,
+    record: &mut AccessRecord,
 ) -> Result<Target, Refusal> {
     let config = &snapshot.setup.config;
     let identity = visitor.0.clone().ok_or(Stranger::Tokenless)?;

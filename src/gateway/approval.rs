@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use sha2::{Digest, Sha256};
 
 use super::trip::Trip;
-use super::{Content, Refusal, Reply};
+use super::{Content, Refusal, Response};
 use crate::a2a::json::Json;
 use crate::a2a::{Fault, State};
 use crate::config::Rate;
@@ -18,7 +18,7 @@ use crate::tasks::Denial;
 const ONE_ANSWER: Rate = Rate { interval: Duration::from_secs(10), burst: NonZero::<u32>::MIN };
 
 impl Trip<'_> {
-    pub(super) async fn answer_bridge(&self, task_id: &str) -> Result<Reply, Refusal> {
+    pub(super) async fn answer_bridge(&self, task_id: &str) -> Result<Response, Refusal> {
         let asked_at = Instant::now();
         let unsent = |refusal| Refusal {
             message: "the agent did not say whether the task waits; the call was not sent".into(),
@@ -26,7 +26,7 @@ impl Trip<'_> {
         };
         let task = match self.get_task(&self.sender, task_id).await.map_err(unsent)? {
             Ok(task) => task,
-            Err(error) => return Ok(Reply::whole(error)),
+            Err(error) => return Ok(Response::whole(error)),
         };
         if !State::of(&task).is_some_and(State::is_interrupted) {
             let advice = "the task is not waiting for input; send without its id, in the same context";

@@ -7,7 +7,7 @@ use crate::a2a::json::{Json, Object};
 use crate::a2a::{Asker, Binding, Dialect, Error, Fault, Operation, Reply, sse, write_result};
 use crate::access::Buffer;
 use crate::tasks::Ledger;
-use crate::upstream::Failure;
+use crate::upstream::{Failure, Frame};
 
 /// Something that the agent said, ready for the caller.
 pub enum Piece {
@@ -104,4 +104,16 @@ pub(super) fn malformed(fault: Fault) -> Refusal {
     }
     let message = format!("the agent's answer is malformed: {fault}; the call may have run");
     Refusal::new(Reason::UpstreamInvalid, message).detail("the answer is malformed")
+}
+
+/// What a frame carries, which is nothing for a comment, or else its error.
+pub(super) fn data_of(frame: Frame) -> Result<Result<Bytes, Piece>, Refusal> {
+    Ok(match frame {
+        Frame::Message(message) => Ok(message),
+        Frame::Event(event) => Ok(match sse::data(&event) {
+            std::borrow::Cow::Borrowed(data) => event.slice_ref(data),
+            std::borrow::Cow::Owned(data) => data.into(),
+        }),
+        Frame::Status(error) => Err(agent_error(error, None)?),
+    })
 }

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::crossing::Crossing;
 use super::trip::Trip;
-use super::{Content, Permit, Piece, Refusal, Reply, host};
+use super::{Content, Permit, Piece, Refusal, Response, host};
 use crate::a2a::json::{Json, Object};
 use crate::a2a::swarmclaw::Execution;
 use crate::a2a::{Asker, Code, Fault, Operation, State};
@@ -29,7 +29,7 @@ pub(super) async fn serve(
     execution: &Execution,
     asker: &Asker,
     id: RequestId,
-) -> Result<Reply, Refusal> {
+) -> Result<Response, Refusal> {
     let (lease, patience) = (permit.lease(), permit.bounds.request_timeout);
     let ledger = Ledger::for_executions(&live.store, &lease.agent, &lease.identity);
     let key = execution.task_id.as_ref().map(|id| {
@@ -41,7 +41,7 @@ pub(super) async fn serve(
     let task = ended.map_err(|_| Failure::CutOff)??;
     // A failed task is the agent's answer, and not a refusal.
     let answer = execution.answer(&asker.id, &task);
-    Ok(Reply::whole(answer.map_or_else(|error| Piece::Error(error, None), |result| Piece::Result(result.into()))))
+    Ok(Response::whole(answer.map_or_else(|error| Piece::Error(error, None), |result| Piece::Result(result.into()))))
 }
 
 async fn run_once(
@@ -96,7 +96,7 @@ async fn claim(ledger: &Ledger, key: String, task_id: &str) -> Result<Arc<str>, 
 
 impl Trip<'_> {
     /// Some agents answer a blocking send while the task is still under way.
-    pub(super) async fn await_end(&self, reply: Reply) -> Result<Reply, Refusal> {
+    pub(super) async fn await_end(&self, reply: Response) -> Result<Response, Refusal> {
         let Content::Whole(Piece::Result(bytes)) = &reply.content else { return Ok(reply) };
         let crossing = Crossing { from: self.asker.dialect, operation: Operation::Send, drops_history: false };
         let unsettled = |task: &Object<'_>| {
@@ -114,9 +114,9 @@ impl Trip<'_> {
                 Ok(task) => {
                     return crossing
                         .write(Object::from([("task", Json::Object(task))]), self.asker, true)
-                        .map(Reply::whole);
+                        .map(Response::whole);
                 }
-                Err(error) => return Ok(Reply::whole(error)),
+                Err(error) => return Ok(Response::whole(error)),
             }
         }
     }

@@ -5,12 +5,17 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 
 use super::trip::travel;
-use super::{Permit, Refusal, Reply, execute, host};
+use super::{Permit, Refusal, Response, execute, host};
 use crate::a2a::{Asker, Operation};
 use crate::runtime::Live;
 use crate::telemetry::RequestId;
 
-pub async fn forward(live: &Arc<Live>, permit: &Arc<Permit>, asker: &Asker, id: RequestId) -> Result<Reply, Refusal> {
+pub async fn forward(
+    live: &Arc<Live>,
+    permit: &Arc<Permit>,
+    asker: &Asker,
+    id: RequestId,
+) -> Result<Response, Refusal> {
     let hosts = permit.lease().agent.link.source.is_hosted
         && !matches!(permit.call.operation, Operation::ListTasks | Operation::GetExtendedCard);
     let hosted = match (&permit.call.execution, permit.ledger.as_deref().filter(|_| hosts)) {

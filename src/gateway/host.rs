@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 
 use super::crossing::Crossing;
 use super::trip::travel;
-use super::{Content, Permit, Piece, Reason, Refusal, Relay, Reply};
+use super::{Content, Permit, Piece, Reason, Refusal, Relay, Response};
 use crate::a2a::json::{Json, Object};
 use crate::a2a::{Asker, Binding, Code, Dialect, Fault, Operation, State};
 use crate::runtime::Live;
@@ -22,7 +22,7 @@ pub(super) async fn serve(
     ledger: &Ledger,
     asker: &Asker,
     id: RequestId,
-) -> Result<Reply, Refusal> {
+) -> Result<Response, Refusal> {
     let operation = permit.call.operation;
     // The model's events are those of HTTP+JSON.
     let crossing = Crossing { from: Dialect::Rest, operation, drops_history: false };
@@ -56,7 +56,7 @@ pub(super) async fn serve(
         }
         (_, Some(record)) => webhook_call(permit, ledger, &record.id).await?,
     };
-    crossing.write(result, asker, true).map(Reply::whole)
+    crossing.write(result, asker, true).map(Response::whole)
 }
 
 /// The call is made by a task of its own, so that it outlives the caller's connection.
@@ -115,7 +115,7 @@ pub(super) async fn call(live: &Live, permit: &Permit, id: RequestId) -> Outcome
     }
 }
 
-fn follow(live: &Arc<Live>, task: Object<'static>, crossing: Crossing, permit: &Permit) -> Reply {
+fn follow(live: &Arc<Live>, task: Object<'static>, crossing: Crossing, permit: &Permit) -> Response {
     let (live, source, id) = (live.clone(), permit.lease().agent.link.source.name.clone(), id_of(&task));
     let rest =
         async move { stream::iter(tasks::closing_events(live.hosted.ended(&source, &id).await)) }.flatten_stream();
@@ -123,7 +123,7 @@ fn follow(live: &Arc<Live>, task: Object<'static>, crossing: Crossing, permit: &
         stream::iter([wrapped(task)]).chain(rest).map(|event| Frame::Message(Json::Object(event).to_vec().into()));
     // The call has its own limit, and its end is the next event.
     let idle_timeout = permit.bounds.stream_idle_timeout + permit.bounds.request_timeout;
-    Reply::of(Content::Stream(Box::new(Relay::new(
+    Response::of(Content::Stream(Box::new(Relay::new(
         Box::new(Frames::Made(frames.boxed())),
         crossing,
         None,

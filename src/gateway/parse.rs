@@ -10,7 +10,7 @@ use crate::a2a::swarmclaw::{self, Execution};
 use crate::a2a::{Asker, Code, Dialect, Fault, Inbound, Operation, Outbound, Request, Subjects, Version};
 use crate::access::Buffer;
 use crate::config::Config;
-use crate::telemetry::Record;
+use crate::telemetry::AccessRecord;
 use crate::upstream::{CallerHeaders, Endpoint};
 
 static A2A_VERSION: HeaderName = HeaderName::from_static("a2a-version");
@@ -45,7 +45,7 @@ pub fn parse(
     target: &Target,
     config: &Config,
     asker: &mut Asker,
-    record: &mut Record,
+    record: &mut AccessRecord,
 ) -> Result<Call, Refusal> {
     let request = inbound.read(asker);
     if request.as_ref().is_err_and(|fault| fault.code == Code::METHOD_NOT_FOUND)

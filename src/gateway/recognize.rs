@@ -10,7 +10,7 @@ use crate::access::{Buffer, Identity, Stranger, TokenHash};
 use crate::config::{Bounds, Caller, Config};
 use crate::runtime::Snapshot;
 use crate::store::Store;
-use crate::telemetry::Record;
+use crate::telemetry::AccessRecord;
 
 /// Someone with a valid token or with none. Without one, only `anonymous` has an identity.
 pub struct Visitor(pub(super) Option<Arc<Identity>>);
@@ -39,7 +39,7 @@ pub async fn recognize(
     snapshot: &Snapshot,
     store: &dyn Store,
     headers: &HeaderMap,
-    record: &mut Record,
+    record: &mut AccessRecord,
 ) -> Result<Visitor, Refusal> {
     let callers = &snapshot.setup.callers;
     let identity = match bearer_token(headers) {
@@ -68,7 +68,7 @@ pub async fn recognize(
 }
 
 /// Counts a request without a valid token against its address.
-pub async fn count_stranger(snapshot: &Snapshot, store: &dyn Store, record: &Record) -> Result<(), Refusal> {
+pub async fn count_stranger(snapshot: &Snapshot, store: &dyn Store, record: &AccessRecord) -> Result<(), Refusal> {
     snapshot.setup.limiters.take_unauthenticated(record.client, store).await.map_err(|wait| {
         Refusal::new(Reason::RateLimited, "too many requests without a valid token from this address").retry_after(wait)
     })

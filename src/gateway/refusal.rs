@@ -15,7 +15,7 @@ use crate::upstream::Failure;
 pub enum Reason {
     Unauthenticated,
     TokenUncheckable,
-    WrongCode,
+    WrongPairingCode,
     NotFound,
     MethodNotAllowed,
     NotGranted,
@@ -27,7 +27,7 @@ pub enum Reason {
     BadRequest,
     SlowRequest,
     BodyTooLarge,
-    BodyEncoded,
+    UnsupportedBody,
     /// An error that A2A itself defines.
     Protocol(Code),
     WebhookDenied,
@@ -55,7 +55,7 @@ impl Reason {
         match self {
             Self::Unauthenticated => (Code::for_status(401), "unauthenticated"),
             Self::TokenUncheckable => (Code::for_status(503), "token_uncheckable"),
-            Self::WrongCode => (Code::for_status(403), "wrong_code"),
+            Self::WrongPairingCode => (Code::for_status(403), "wrong_pairing_code"),
             Self::NotFound => (Code::for_status(404), "not_found"),
             Self::MethodNotAllowed => (Code::for_status(405), "method_not_allowed"),
             Self::NotGranted => (Code::for_status(403), "not_granted"),
@@ -67,7 +67,7 @@ impl Reason {
             Self::BadRequest => (Code::for_status(400), "bad_request"),
             Self::SlowRequest => (Code::for_status(408), "slow_request"),
             Self::BodyTooLarge => (Code::for_status(413), "body_too_large"),
-            Self::BodyEncoded => (Code::for_status(415), "body_encoded"),
+            Self::UnsupportedBody => (Code::for_status(415), "unsupported_body"),
             Self::Protocol(code) => (code, code.label()),
             Self::WebhookDenied => (Code::INVALID_PARAMS, "webhook_denied"),
             Self::ContextDenied => (Code::INVALID_PARAMS, "context_denied"),

@@ -3,9 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use bytes::Bytes;
-
-use super::crossing::{Crossing, agent_error, malformed};
+use super::crossing::{Crossing, data_of, malformed};
 use super::{Alarm, Piece, Refusal};
 use crate::a2a::json::{Json, Object};
 use crate::a2a::{Asker, Code, Course, Dialect, Fault, Fold, Operation, sse};
@@ -176,16 +174,4 @@ impl Relay {
         });
         Ok(translated?.unwrap_or_else(Some))
     }
-}
-
-/// What a frame carries, which is nothing for a comment, or else its error.
-pub(super) fn data_of(frame: Frame) -> Result<Result<Bytes, Piece>, Refusal> {
-    Ok(match frame {
-        Frame::Message(message) => Ok(message),
-        Frame::Event(event) => Ok(match sse::data(&event) {
-            std::borrow::Cow::Borrowed(data) => event.slice_ref(data),
-            std::borrow::Cow::Owned(data) => data.into(),
-        }),
-        Frame::Status(error) => Err(agent_error(error, None)?),
-    })
 }

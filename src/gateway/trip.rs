@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use http::{HeaderValue, StatusCode};
 use pingora_timeout::timeout;
 
-use super::crossing::{Crossing, malformed};
+use super::crossing::{Crossing, data_of, malformed};
 use super::parse::Plan;
-use super::relay::data_of;
-use super::{Permit, Piece, Refusal, Relay};
+use super::{Content, Permit, Piece, Refusal, Relay, Response};
 use crate::a2a::json::{Json, Object, Strictness};
 use crate::a2a::{Asker, Code, Dialect, Operation, Request, State, sse};
 use crate::access::Buffer;
@@ -21,31 +19,7 @@ use crate::upstream::{Answer, Body, Failure, Frame, Sender};
 const FIRST_EVENT_PATIENCE: Duration = Duration::from_millis(250);
 const MAX_EXTENDED_CARD_BYTES: usize = 1 << 20;
 
-pub struct Reply {
-    /// The agent's, which holds only for what passes as it was written.
-    pub status: StatusCode,
-    /// The extensions that the agent says it used.
-    pub extensions: Option<HeaderValue>,
-    pub retry_after: Option<Duration>,
-    pub content: Content,
-}
-
-impl Reply {
-    pub(super) fn of(content: Content) -> Self {
-        Self { status: StatusCode::OK, extensions: None, retry_after: None, content }
-    }
-
-    pub(super) fn whole(piece: Piece) -> Self {
-        Self::of(Content::Whole(piece))
-    }
-}
-
-pub enum Content {
-    Whole(Piece),
-    Stream(Box<Relay>),
-}
-
-pub(super) async fn travel(live: &Live, permit: &Permit, asker: &Asker, id: RequestId) -> Result<Reply, Refusal> {
+pub(super) async fn travel(live: &Live, permit: &Permit, asker: &Asker, id: RequestId) -> Result<Response, Refusal> {
     let (Permit { call, bounds, config, .. }, lease) = (permit, permit.lease());
     let sender = Sender {
         link: &lease.agent.link,
@@ -74,10 +48,10 @@ pub(super) struct Trip<'a> {
 
 impl Trip<'_> {
     /// The rare steps are boxed, so that their state is not part of every call.
-    pub async fn run(&self) -> Result<Reply, Refusal> {
+    pub async fn run(&self) -> Result<Response, Refusal> {
         let Permit { call, plan, ledger, .. } = self.permit;
         if let (Operation::ListTasks, Some(ledger)) = (call.operation, ledger) {
-            return Box::pin(self.list(ledger)).await.map(Reply::whole);
+            return Box::pin(self.list(ledger)).await.map(Response::whole);
         }
         if let Some((webhook, ledger)) =
             call.kept.as_ref().and_then(|kept| kept.webhook.as_ref()).zip(self.agents_ledger())
@@ -97,7 +71,7 @@ impl Trip<'_> {
         if call.execution.is_some() { Box::pin(self.await_end(reply)).await } else { Ok(reply) }
     }
 
-    pub(super) async fn attempt(&self, plan: &Plan) -> Result<Reply, Refusal> {
+    pub(super) async fn attempt(&self, plan: &Plan) -> Result<Response, Refusal> {
         let answer = self.sender.send(&plan.endpoint, plan.operation, &plan.outbound).await;
         let answer = answer.inspect_err(|failure| self.sender.link.note_failure(failure))?;
         let (status, retry_after) = (answer.status, answer.retry_after);
@@ -127,7 +101,7 @@ impl Trip<'_> {
                 }
             }
         };
-        Ok(Reply { status, extensions: answer.extensions, retry_after, content })
+        Ok(Response { status, extensions: answer.extensions, retry_after, content })
     }
 
     fn whole(&self, bytes: bytes::Bytes, crossing: Crossing, is_checked: bool) -> Result<Piece, Refusal> {
@@ -196,7 +170,7 @@ impl Trip<'_> {
     }
 
     /// Cards misstate their version. The first answer proved that the send did not run.
-    async fn try_other_version(&self, first: Reply) -> Result<Reply, Refusal> {
+    async fn try_other_version(&self, first: Response) -> Result<Response, Refusal> {
         let (Permit { call, plan, .. }, lease) = (self.permit, self.permit.lease());
         let other = lease.agent.served.as_ref().and_then(|served| served.endpoints.instead_of(&plan.endpoint));
         let Some(endpoint) = other.cloned() else { return Ok(first) };
@@ -244,7 +218,7 @@ impl Trip<'_> {
     }
 }
 
-fn error_code(reply: &Reply) -> Option<Code> {
+fn error_code(reply: &Response) -> Option<Code> {
     match &reply.content {
         Content::Whole(Piece::Error(error, _)) => Some(error.code),
         _ => None,

@@ -21,7 +21,11 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: &Snapshot) {
         (&Method::GET | &Method::HEAD, "/") => return page::status(exchange).await,
         (&Method::GET | &Method::HEAD, "/healthz") => return probes::answer(exchange, false).await,
         (&Method::GET | &Method::HEAD, "/readyz") => return probes::answer(exchange, true).await,
-        _ => (StatusCode::NOT_FOUND, "text/plain", "this listener serves GET /, /status and /metrics\n".into()),
+        _ => (
+            StatusCode::NOT_FOUND,
+            "text/plain",
+            "this listener serves GET /, /status, /metrics, /healthz and /readyz\n".into(),
+        ),
     };
     exchange.respond(Head::new(status), content_type, body.into()).await;
 }

@@ -10,7 +10,7 @@ use crate::catalog::Document;
 use crate::gateway::{self, Reason, Refusal, Target, Visitor};
 use crate::runtime::Snapshot;
 use crate::tasks::{self, Denial};
-use crate::telemetry::Record;
+use crate::telemetry::AccessRecord;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route<'a> {
@@ -52,7 +52,12 @@ impl<'a> Route<'a> {
         matches!(self, Self::ProxyCard | Self::Agents | Self::Card(_))
     }
 
-    pub fn document(self, snapshot: &Snapshot, visitor: &Visitor, record: &mut Record) -> Result<Document, Refusal> {
+    pub fn document(
+        self,
+        snapshot: &Snapshot,
+        visitor: &Visitor,
+        record: &mut AccessRecord,
+    ) -> Result<Document, Refusal> {
         let (caller, config) = (&visitor.require_token()?.caller, &snapshot.setup.config);
         match self {
             Self::Card(name) => {

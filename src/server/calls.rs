@@ -104,7 +104,7 @@ async fn read_grpc(
     match grpc::plain_length(*prefix) {
         Some(length) if length == message.len() => {}
         Some(_) => return Err(cut_off()),
-        None => return Err(Refusal::new(Reason::BodyEncoded, "send the message without compression")),
+        None => return Err(Refusal::new(Reason::UnsupportedBody, "send the message without compression")),
     }
     let (inbound, tenant) = Inbound::from_grpc(operation, message)?;
     let agent = Some(tenant.as_str()).filter(|it| !it.is_empty()).or(config.catalog.default_agent.as_deref());

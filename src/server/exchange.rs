@@ -23,7 +23,7 @@ use crate::access::Buffer;
 use crate::config::Config;
 use crate::gateway::{self, Reason, Refusal, Target, Visitor};
 use crate::runtime::{Live, Snapshot};
-use crate::telemetry::Record;
+use crate::telemetry::AccessRecord;
 
 pub const JSON: &str = "application/json";
 
@@ -38,7 +38,7 @@ pub struct Gone;
 
 pub struct Exchange<'a> {
     pub live: &'a Arc<Live>,
-    pub record: Record,
+    pub record: AccessRecord,
     session: &'a mut ServerSession,
     cors: Cors,
     /// Refusals are logged regardless: their request id has to lead somewhere.
@@ -81,7 +81,7 @@ impl<'a> Exchange<'a> {
     fn new(session: &'a mut ServerSession, live: &'a Arc<Live>) -> Self {
         let peer =
             session.client_addr().and_then(|address| address.as_inet()).map(|address| address.ip().to_canonical());
-        let record = Record::begin(peer.unwrap_or(Ipv4Addr::UNSPECIFIED.into()));
+        let record = AccessRecord::begin(peer.unwrap_or(Ipv4Addr::UNSPECIFIED.into()));
         Self {
             live,
             record,
@@ -98,7 +98,7 @@ impl<'a> Exchange<'a> {
         self.session.req_header()
     }
 
-    pub fn request_and_record(&mut self) -> (&RequestHeader, &mut Record) {
+    pub fn request_and_record(&mut self) -> (&RequestHeader, &mut AccessRecord) {
         (self.session.req_header(), &mut self.record)
     }
 
@@ -132,7 +132,7 @@ impl<'a> Exchange<'a> {
             .iter()
             .any(|it| !it.as_bytes().eq_ignore_ascii_case(b"identity"))
         {
-            return Err(Refusal::new(Reason::BodyEncoded, "send the body without a Content-Encoding"));
+            return Err(Refusal::new(Reason::UnsupportedBody, "send the body without a Content-Encoding"));
         }
         if let Some(length) = self.declared_length() {
             buffer.expect(length)?;

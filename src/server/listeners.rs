@@ -11,7 +11,7 @@ use pingora_core::server::{ListenFds, RunArgs, ShutdownSignal, ShutdownSignalWat
 use pingora_core::services::{Service, listening};
 use tokio::sync::Notify;
 
-use super::app::{Gate, Site};
+use super::gate::{Gate, Site};
 use super::sockets::{Socket, Sockets};
 use crate::runtime::Live;
 

@@ -2,16 +2,18 @@
 
 mod admin;
 mod api;
-mod app;
 mod batch;
 mod browser;
 mod calls;
+mod connection;
 mod documents;
 mod entrance;
 mod exchange;
 mod forwarded;
+mod gate;
 mod head;
 mod hooks;
+mod http2;
 mod listeners;
 mod page;
 mod pair;

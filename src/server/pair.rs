@@ -41,7 +41,7 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: &Snapshot, form: Form
         }
         Err(refusal) => {
             let status = exchange.note(&refusal).code.status(Binding::Rest);
-            let status = if form == Form::Body && refusal.reason == Reason::WrongCode {
+            let status = if form == Form::Body && refusal.reason == Reason::WrongPairingCode {
                 StatusCode::BAD_REQUEST
             } else {
                 status
@@ -78,7 +78,7 @@ async fn pair(exchange: &mut Exchange<'_>, snapshot: &Snapshot, form: Form) -> R
     let (pairing, token) = redeemed.map_err(|unpaired| {
         let refusal = |reason| Refusal::new(reason, unpaired.to_string());
         match &unpaired {
-            Unpaired::WrongCode => refusal(Reason::WrongCode),
+            Unpaired::WrongCode => refusal(Reason::WrongPairingCode),
             Unpaired::LockedOut(wait) => refusal(Reason::RateLimited).retry_after(*wait),
             Unpaired::Unavailable(cause) => {
                 refusal(Reason::StateUnavailable).detail(cause).retry_after(Duration::from_secs(1))

@@ -59,7 +59,7 @@ pub async fn answer_grpc(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>) {
     let content_type = request.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let is_protobuf = matches!(content_type.strip_prefix(grpc::CONTENT_TYPE), Some("" | "+proto"));
     if request.version != Version::HTTP_2 || request.method != Method::POST || !is_protobuf {
-        return exchange.refuse(Refusal::new(Reason::BodyEncoded, "this port takes only gRPC"), &[]).await;
+        return exchange.refuse(Refusal::new(Reason::UnsupportedBody, "this port takes only gRPC"), &[]).await;
     }
     let operation = grpc::operation_at(request.uri.path());
     calls::answer(exchange, snapshot, Entrance::Grpc(operation)).await;

@@ -7,9 +7,9 @@ use http::{HeaderName, StatusCode};
 use super::exchange::{Exchange, Gone, JSON};
 use super::head::Head;
 use crate::a2a::{Asker, Binding, Dialect, Error, Operation, Version, grpc, jsonrpc, rest, sse};
-use crate::gateway::{Content, Piece, Refusal, Reply};
+use crate::gateway::{Content, Piece, Refusal, Response};
 
-pub fn head(reply: &Reply, asker: &Asker) -> Head {
+pub fn head(reply: &Response, asker: &Asker) -> Head {
     let head = match &reply.content {
         Content::Whole(Piece::Error(_, Some(_))) if !reply.status.is_success() => Head::new(reply.status),
         // A client backs off by the status, whatever the error says.

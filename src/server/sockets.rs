@@ -11,7 +11,7 @@ use std::{fs, thread};
 
 use pingora_core::server::Fds;
 
-use super::app::Site;
+use super::gate::Site;
 use crate::config::Listeners;
 
 /// Pingora's receiver looks once a second, and gives up after about six.

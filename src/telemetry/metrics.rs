@@ -9,7 +9,7 @@ use prometheus::core::Collector;
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
 use serde::{Deserialize, Serialize};
 
-use super::Record;
+use super::AccessRecord;
 
 /// Peers choose their agents' names, so past this many the label is `_other`.
 const MAX_AGENT_LABELS: usize = 1_000;
@@ -81,7 +81,7 @@ impl Metrics {
             source_agents: by_source("legation_source_agents", "Agents of the source that are in the catalog."),
             state_writable: gauge("legation_state_writable", "0 while task records cannot be written."),
             open_streams: gauge("legation_open_streams", "Event streams being relayed."),
-            open_connections: gauge("legation_open_connections", "Connections to the public listener."),
+            open_connections: gauge("legation_open_connections", "Connections to the public and gRPC listeners."),
             agent_labels: ArcSwap::default(),
             scraping: Mutex::default(),
             registry,
@@ -95,7 +95,7 @@ impl Metrics {
     }
 
     /// Counts a request when its reply starts, so that a long stream shows at once.
-    pub fn count_request(&self, record: &Record) {
+    pub fn count_request(&self, record: &AccessRecord) {
         let agent = record.agent.as_ref().map_or("_none", |name| self.agent_label(name));
         let status = StatusCode::from_u16(record.status).unwrap_or_default();
         self.requests.with_label_values(&[agent, record.operation, status.as_str()]).inc();
@@ -167,7 +167,7 @@ mod tests {
     #[test]
     fn agent_labels_are_bounded() {
         let metrics = Metrics::new();
-        let mut record = Record::begin([127, 0, 0, 1].into());
+        let mut record = AccessRecord::begin([127, 0, 0, 1].into());
         for index in 0..MAX_AGENT_LABELS + 5 {
             record.agent = Some(format!("agent-{index}").into());
             metrics.count_request(&record);

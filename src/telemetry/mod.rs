@@ -8,7 +8,7 @@ mod trace;
 
 pub use metrics::{Metrics, SourceHealth, Traffic};
 pub use otlp::Spans;
-pub use record::{Record, RequestId};
+pub use record::{AccessRecord, RequestId};
 pub use trace::Span;
 
 /// Escapes whatever in someone else's text could drive a terminal or start a new log line.

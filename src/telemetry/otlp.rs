@@ -9,7 +9,7 @@ use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::tonic::trace::v1 as otlp;
 use prost::Message;
 
-use super::Record;
+use super::AccessRecord;
 
 /// Past this, spans are dropped rather than kept for a collector that is behind.
 const MAX_QUEUED: usize = 16_384;
@@ -21,7 +21,7 @@ const MAX_TASK_ID_BYTES: usize = 256;
 pub struct Spans(Mutex<Vec<otlp::Span>>);
 
 impl Spans {
-    pub fn end(&self, record: &Record) {
+    pub fn end(&self, record: &AccessRecord) {
         let Some(span) = record.span.as_ref().filter(|span| span.is_sampled) else { return };
         let texts = [
             ("a2a.agent", record.agent.as_deref()),

@@ -23,7 +23,7 @@ impl RequestId {
 }
 
 /// Holds no token, path or message text, so none can reach the log.
-pub struct Record {
+pub struct AccessRecord {
     pub id: RequestId,
     pub started: Instant,
     pub client: IpAddr,
@@ -41,7 +41,7 @@ pub struct Record {
     pub span: Option<Box<Span>>,
 }
 
-impl Record {
+impl AccessRecord {
     /// nginx's status for a caller that left before the reply.
     const CALLER_LEFT: u16 = 499;
 

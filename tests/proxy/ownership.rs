@@ -233,3 +233,24 @@ async fn a_record_follows_its_task_whatever_the_agents_clock_says() {
         assert_eq!(proxy.call_as("alice", "notes", &rpc("ListTasks", filter)).await.assert_result()["totalSize"], 1);
     }
 }
+
+#[tokio::test]
+async fn a_reply_that_passes_unchanged_is_recorded_however_odd_the_rest_of_it() {
+    let agent = Mock::agent().await;
+    let proxy = before(&agent).await;
+    let many_keys: String = (0..2000).map(|number| format!(r#""k{number}":1,"#)).collect();
+    let many_parts = format!(r#""artifacts":[{{"parts":[{}1]}}],"#, "1,".repeat(600_000));
+    for (number, oddity) in
+        [r#""fooBar":1,"foo_bar":2,"_id":"x","#, r#""\ud800":1,"#, &many_keys, &many_parts].iter().enumerate()
+    {
+        let task = format!(
+            r#"{{{oddity}"id":"t{number}","contextId":"c{number}","status":{{"state":"TASK_STATE_WORKING"}}}}"#
+        );
+        agent.answer(move |_| format!(r#"{{"jsonrpc":"2.0","id":7,"result":{{"task":{task}}}}}"#));
+        let reply = proxy.post("notes").bearer_auth("alice").json(&send("hi")).send().await.unwrap();
+        assert!(reply.text().await.unwrap().contains(oddity));
+        let mut call = send("hi");
+        call["params"]["message"]["contextId"] = json!(format!("c{number}"));
+        proxy.call_as("bob", "notes", &call).await.assert_refused(200, "CONTEXT_DENIED");
+    }
+}

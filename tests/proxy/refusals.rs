@@ -88,7 +88,7 @@ async fn a_body_that_agents_could_read_differently_is_refused() {
         assert_eq!(answer.status, 400, "{}", body.escape_ascii());
     }
     let encoded = proxy.post("notes").bearer_auth(TOKEN).header("content-encoding", "gzip").json(&send("hi"));
-    Answer::of(encoded).await.assert_refused(415, "BODY_ENCODED");
+    Answer::of(encoded).await.assert_refused(415, "UNSUPPORTED_BODY");
     assert!(agent.calls().is_empty());
 
     let free_form = message(r#""taskId":null,"metadata":{"a_b":1,"aB":2,"id":[3]}"#);

@@ -124,7 +124,8 @@ async fn a_newer_foreign_or_damaged_file_is_refused_and_left_alone() {
     damaged[8192..].fill(7);
     let cases = [
         (damaged, "damaged|malformed"),
-        (edited("PRAGMA user_version = 2"), "format is version 2"),
+        (edited("PRAGMA user_version = 1"), "format is version 1"),
+        (edited("PRAGMA user_version = 3"), "format is version 3"),
         (edited("PRAGMA application_id = 1"), "another program"),
         (b"not a database, but somebody's notes".repeat(9), "not a database"),
     ];

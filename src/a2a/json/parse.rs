@@ -16,6 +16,8 @@ const MAX_REPLY_VALUES: usize = 500_000;
 const MAX_KEYS_PER_OBJECT: usize = 1_000;
 /// An agent's recursive parser may take no more.
 const MAX_DEPTH: usize = 128;
+/// That of `result.task.status.state`. It bounds what is kept without counting it.
+const MAX_IDENTIFYING_DEPTH: usize = 4;
 
 /// The keys whose values hold more of the protocol's structure.
 const STRUCTURE: &[Fingerprint] = &Fingerprint::of_all([
@@ -45,6 +47,23 @@ const STRUCTURE: &[Fingerprint] = &Fingerprint::of_all([
     "taskArtifactUpdateEvent",
 ]);
 
+/// The keys that lead to a reply's ids and state.
+const IDENTIFYING: &[Fingerprint] = &Fingerprint::of_all([
+    "result",
+    "task",
+    "message",
+    "statusUpdate",
+    "artifactUpdate",
+    "taskStatusUpdateEvent",
+    "taskArtifactUpdateEvent",
+    "id",
+    "taskId",
+    "contextId",
+    "status",
+    "state",
+    "timestamp",
+]);
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Strictness {
     /// For requests: no key twice, anywhere outside `metadata` and `data`.
@@ -53,7 +72,9 @@ pub enum Strictness {
     Structure,
     /// For a reply that passes as it is: only its outermost object is taken apart.
     Outermost,
-    /// The same for `metadata` or `data`, where every spelling is a key of its own.
+    /// Takes whatever `Outermost` does, so that no reply passes unrecorded, and also finds its ids and state.
+    Ids,
+    /// Like `Outermost`, for `metadata` or `data`, where every spelling is a key of its own.
     FreeForm,
 }
 
@@ -106,10 +127,10 @@ impl<'a> Parser<'a> {
         let mut members: Vec<Member<'a>> = Vec::with_capacity(4);
         self.sequence(b'}', |parser| {
             parser.count()?;
-            let key = parser.key()?;
+            let key = parser.key()?.ok_or(Stop::Syntax)?;
             let fingerprint = match parser.strictness {
                 Strictness::Unambiguous => Fingerprint::of(&key),
-                Strictness::Structure | Strictness::Outermost
+                Strictness::Structure | Strictness::Outermost | Strictness::Ids
                     if key.starts_with(|it: char| it.is_ascii_lowercase()) =>
                 {
                     Fingerprint::of(&key)
@@ -125,6 +146,7 @@ impl<'a> Parser<'a> {
             }
             let nests = matches!(parser.peek(), Some(b'{' | b'['));
             let value = match parser.strictness {
+                Strictness::Ids => parser.identifying_part(fingerprint),
                 Strictness::Outermost | Strictness::FreeForm => parser.leaf(Self::skip),
                 _ if !nests => parser.leaf(Self::skip),
                 _ if key == "metadata" || key == "data" => parser.leaf(Self::skip),
@@ -136,6 +158,26 @@ impl<'a> Parser<'a> {
             Ok(())
         })?;
         Ok(Object { members })
+    }
+
+    /// Of an object, only the first member under each identifying key is kept, and the rest cannot be wrong.
+    fn identifying_part(&mut self, key: Fingerprint) -> Result<Json<'a>, Stop> {
+        if self.peek() != Some(b'{') || !IDENTIFYING.contains(&key) {
+            return self.leaf(Self::skip);
+        }
+        let mut members: Vec<Member<'a>> = Vec::new();
+        self.sequence(b'}', |parser| {
+            let key =
+                parser.key()?.filter(|key| key.starts_with(|it: char| it.is_ascii_lowercase())).unwrap_or_default();
+            let fingerprint = Fingerprint::of(&key);
+            let is_new = IDENTIFYING.contains(&fingerprint) && members.iter().all(|it| it.fingerprint != fingerprint);
+            if !is_new || parser.depth > MAX_IDENTIFYING_DEPTH {
+                return parser.skip();
+            }
+            members.push(Member { fingerprint, key, value: parser.identifying_part(fingerprint)? });
+            Ok(())
+        })?;
+        Ok(Json::Object(Object { members }))
     }
 
     /// The text of the value that `read` passes over.
@@ -191,15 +233,15 @@ impl<'a> Parser<'a> {
         self.expect(close)
     }
 
-    /// A key and its colon.
-    fn key(&mut self) -> Result<Cow<'a, str>, Stop> {
+    /// A key and its colon. `None` if it holds half of a surrogate pair.
+    fn key(&mut self) -> Result<Option<Cow<'a, str>>, Stop> {
         self.peek();
         let (start, escaped, end) = (self.at, self.string()?, self.at);
         self.expect(b':')?;
         if escaped {
-            return serde_json::from_str(&self.text[start..end]).map(Cow::Owned).map_err(|_| Stop::Syntax);
+            return Ok(serde_json::from_str(&self.text[start..end]).map(Cow::Owned).ok());
         }
-        Ok(self.text[start + 1..end - 1].into())
+        Ok(Some(self.text[start + 1..end - 1].into()))
     }
 
     /// Passes over a string, and returns whether it holds an escape.

@@ -43,7 +43,7 @@ fn a_damaged_document_is_a_syntax_error_exactly_when_serde_json_says_so() {
         let at = text.floor_char_boundary(random.usize(..=text.len()));
         text.replace_range(at..text.ceil_char_boundary(at + random.usize(..2)), random.choice(pieces).unwrap());
         let valid = serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok();
-        for strictness in [Strictness::Unambiguous, Strictness::Outermost] {
+        for strictness in [Strictness::Unambiguous, Strictness::Outermost, Strictness::Ids] {
             match Json::parse(text.as_bytes(), strictness).map_err(|fault| fault.code) {
                 Ok(_) => assert!(valid, "{text}"),
                 Err(code) => assert!(!valid || code == Code::INVALID_REQUEST, "{text}"),

@@ -12,7 +12,7 @@ use crate::store::Unavailable;
 
 /// "LGTN".
 const APPLICATION_ID: i64 = 0x4c47_544e;
-const SCHEMA_VERSION: i64 = 1;
+const SCHEMA_VERSION: i64 = 2;
 /// How long another program's lock may hold up a call.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -84,5 +84,19 @@ fn is_initialized(connection: &Connection) -> Result<bool, Unavailable> {
 impl From<rusqlite::Error> for Unavailable {
     fn from(error: rusqlite::Error) -> Self {
         Self(error.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sha2::{Digest, Sha256};
+
+    use super::*;
+
+    #[test]
+    fn a_change_to_the_schema_needs_a_new_version_and_a_migration() {
+        let statements = include_str!("schema.sql").lines().filter_map(|line| line.split("--").next());
+        let digest = Sha256::digest(statements.collect::<String>().replace(' ', ""));
+        assert_eq!((SCHEMA_VERSION, &*hex::encode(&digest[..8])), (2, "246e988ae07ea16c"));
     }
 }

@@ -1,4 +1,4 @@
-//! The SQL that writes a record. It runs in a transaction that holds the file's write lock.
+//! The SQL that writes and removes records. `put` runs in a transaction that holds the file's write lock.
 
 use std::sync::Arc;
 
@@ -60,7 +60,9 @@ fn put_task(
         let values =
             params![source, id, id_hash, agent, owner, context_id, context, state, status_at, now, replica, host, body];
         connection
-            .prepare_cached("INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
+            .prepare_cached("INSERT INTO tasks (source, id, id_hash, agent, owner, context_id, context, state, status_at, touched_at,
+                                    replica, host, body)
+                 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
             .execute(values)?;
         connection
             .prepare_cached("INSERT INTO task_counts VALUES (?, ?, ?, 1) ON CONFLICT DO UPDATE SET count = count + 1")?
@@ -70,6 +72,7 @@ fn put_task(
     if known.owner != *owner {
         return Ok(None);
     }
+    // State 0 is unspecified, and those listed are terminal.
     let update =
         "UPDATE tasks SET context_id = coalesce(context_id, ?2), context = coalesce(context, ?3), touched_at = ?7,
                       state = iif(?4 != 0 AND state NOT IN (3, 4, 5, 7), ?4, state),
