@@ -56,6 +56,21 @@ async fn every_id_that_a_caller_has_seen_keeps_its_owner_and_replica_through_a_k
 }
 
 #[tokio::test]
+async fn records_reach_the_file_itself_before_the_log_is_full() {
+    let agent = Mock::with_tasks("1.0").await;
+    let proxy = before(&agent, "").await;
+    let copy = proxy.files.path("without-its-log.db");
+    let records = || {
+        fs::copy(proxy.files.path("legation.db"), &copy).unwrap();
+        Connection::open(&copy)?.query_row("SELECT count(*) FROM tasks", [], |row| row.get::<_, i64>(0))
+    };
+    for count in 1..=2 {
+        start(&proxy).await;
+        eventually("it is flushed", async || records() == Ok(count)).await;
+    }
+}
+
+#[tokio::test]
 async fn a_locked_store_refuses_new_sends_keeps_won_replies_and_recovers() {
     let agent = Mock::with_tasks("1.0").await;
     let proxy = before(&agent, "").await;

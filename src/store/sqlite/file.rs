@@ -30,8 +30,15 @@ pub fn verify(path: &Path) -> Result<(), Unavailable> {
 }
 
 pub fn open_for_reading(path: &Path) -> Result<Connection, Unavailable> {
-    let connection =
-        Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    open(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
+}
+
+pub fn open_existing(path: &Path) -> Result<Connection, Unavailable> {
+    open(path, OpenFlags::SQLITE_OPEN_READ_WRITE)
+}
+
+fn open(path: &Path, access: OpenFlags) -> Result<Connection, Unavailable> {
+    let connection = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
     Ok(connection)
 }
@@ -40,18 +47,13 @@ pub fn open_for_writing(settings: &StateSettings) -> Result<Connection, Unavaila
     // It says who asked which agent what, and when. An existing file is not opened here: closing
     // it again would drop the locks that SQLite holds on it.
     if !settings.path.exists() {
-        let created = OpenOptions::new().append(true).create(true).mode(0o600).open(&settings.path);
-        created.map_err(|error| Unavailable(error.to_string()))?;
+        OpenOptions::new().append(true).create(true).mode(0o600).open(&settings.path)?;
     }
-    let mut connection = Connection::open_with_flags(
-        &settings.path,
-        OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
-    )?;
-    connection.busy_timeout(BUSY_TIMEOUT)?;
+    let mut connection = open_existing(&settings.path)?;
     is_initialized(&connection)?;
     connection.set_prepared_statement_cache_capacity(64);
     // NORMAL survives the end of the process. Only the machine's can lose the last moments.
-    // Small pages, since each record dirties two. A long log, since a page in it is copied back only once.
+    // Small pages, since each record dirties two. A long log, since calls wait while the writer empties it.
     connection.execute_batch(
         "PRAGMA page_size = 2048; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;
          PRAGMA wal_autocheckpoint = 16000; PRAGMA journal_size_limit = 67108864",
@@ -83,6 +85,12 @@ fn is_initialized(connection: &Connection) -> Result<bool, Unavailable> {
 
 impl From<rusqlite::Error> for Unavailable {
     fn from(error: rusqlite::Error) -> Self {
+        Self(error.to_string())
+    }
+}
+
+impl From<std::io::Error> for Unavailable {
+    fn from(error: std::io::Error) -> Self {
         Self(error.to_string())
     }
 }

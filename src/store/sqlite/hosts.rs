@@ -23,7 +23,7 @@ impl Hosts {
     /// Takes the first free number, and keeps it until the process ends.
     pub fn own(&self) -> Result<u8, Unavailable> {
         for number in (0..MAX_HOSTS).take_while(|_| self.own.get().is_none()) {
-            let file = File::create(self.path(number)).map_err(|error| Unavailable(error.to_string()))?;
+            let file = File::create(self.path(number))?;
             if file.try_lock().is_ok() {
                 drop(self.own.set((number, file)));
             }

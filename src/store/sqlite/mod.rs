@@ -1,6 +1,7 @@
-//! The embedded store: one SQLite file, with a thread that writes and a thread that reads.
+//! The embedded store: one SQLite file, with a thread each to write, read and flush it.
 
 mod file;
+mod flusher;
 mod hooks;
 mod hosts;
 mod pairings;
@@ -54,7 +55,8 @@ impl Sqlite {
         let health = Arc::new(ArcSwap::from_pointee(Health::Unopened));
         let ((writes, write_queue), (reads, read_queue)) = (sync_channel(MAX_QUEUED), sync_channel::<Read>(MAX_QUEUED));
         let hosts = Arc::new(Hosts::beside(&path));
-        let writer = Writer::new(settings.clone(), health.clone(), hosts.clone());
+        let ((commits, commit_queue), flushed_path) = (sync_channel(1), path.clone());
+        let writer = Writer::new(settings.clone(), health.clone(), hosts.clone(), commits);
         let reader = move || {
             let mut kept = None;
             for read in read_queue {
@@ -66,7 +68,8 @@ impl Sqlite {
         let named = |name: &str| thread::Builder::new().name(name.into());
         let started = named("store-writer")
             .spawn(move || writer.run(&write_queue))
-            .and_then(|_| named("store-reader").spawn(reader));
+            .and_then(|_| named("store-reader").spawn(reader))
+            .and_then(|_| named("store-flusher").spawn(move || flusher::run(&flushed_path, &commit_queue)));
         started.map_err(|error| error.to_string())?;
         Ok(Self {
             health,

@@ -1,7 +1,7 @@
 //! The one thread that writes: whatever has queued up goes into one transaction.
 
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
@@ -35,6 +35,8 @@ pub struct Writer {
     settings: StateSettings,
     health: Arc<ArcSwap<Health>>,
     hosts: Arc<Hosts>,
+    /// To the flusher.
+    commits: SyncSender<()>,
     connection: Option<Connection>,
     unwritten: Vec<Record>,
     /// While writes fail, when to try again. Otherwise, when to remove old records.
@@ -42,8 +44,13 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(settings: StateSettings, health: Arc<ArcSwap<Health>>, hosts: Arc<Hosts>) -> Self {
-        Self { settings, health, hosts, connection: None, unwritten: Vec::new(), next_chore: Instant::now() }
+    pub fn new(
+        settings: StateSettings,
+        health: Arc<ArcSwap<Health>>,
+        hosts: Arc<Hosts>,
+        commits: SyncSender<()>,
+    ) -> Self {
+        Self { settings, health, hosts, commits, connection: None, unwritten: Vec::new(), next_chore: Instant::now() }
     }
 
     pub fn run(mut self, writes: &Receiver<Write>) {
@@ -111,6 +118,7 @@ impl Writer {
         let claims = records.map(|record| record.map_or(Ok(None), put));
         let claims = claims.collect::<Result<_, _>>()?;
         transaction.commit()?;
+        _ = self.commits.try_send(());
         Ok(claims)
     }
 
