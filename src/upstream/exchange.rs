@@ -17,6 +17,8 @@ use crate::egress::{Connection, Dialer, Vetted};
 
 /// A larger body is not worth copying to save a write.
 const MAX_JOINED_BODY_BYTES: usize = 16 << 10;
+/// Then the thread's other calls get a turn. Tokio alone would let a fast sender keep it for 8 MiB.
+const BYTES_PER_TURN: usize = 64 << 10;
 
 pub(super) struct Request<'a> {
     head: Vec<u8>,
@@ -86,7 +88,7 @@ impl<'a> Request<'a> {
         } else {
             Box::pin(self.write_while_listening(stream)).await?
         };
-        Ok(Response { head, reader, connection, written })
+        Ok(Response { head, reader, connection, written, bytes_this_turn: 0 })
     }
 
     /// A server may refuse a large body without reading it, and then neither read nor hang up.
@@ -124,6 +126,7 @@ pub(super) struct Response {
     reader: Reader,
     connection: Connection,
     written: bool,
+    bytes_this_turn: usize,
 }
 
 impl Response {
@@ -132,7 +135,13 @@ impl Response {
     }
 
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Failure> {
-        self.reader.chunk(&mut self.connection.transport).await
+        if self.bytes_this_turn >= BYTES_PER_TURN {
+            self.bytes_this_turn = 0;
+            tokio::task::yield_now().await;
+        }
+        let chunk = self.reader.chunk(&mut self.connection.transport).await?;
+        self.bytes_this_turn += chunk.as_ref().map_or(0, Bytes::len);
+        Ok(chunk)
     }
 
     /// The whole body. Some servers compress it unasked.

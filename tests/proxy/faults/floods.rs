@@ -75,12 +75,13 @@ async fn many_bodies_of_the_largest_size_fit_in_a_gibibyte() {
 #[tokio::test]
 #[ignore = "run by tests/run-faults"]
 async fn bombs_are_refused_in_a_gibibyte() {
-    let agent = Mock::agent().await;
-    let proxy = Workspace::new().limited(ONE_GIB).start(&(source("agents.notes", &agent.url) + TESTER)).await;
-    let post = |body: Vec<u8>| proxy.post("notes").bearer_auth(TOKEN).body(body);
+    // First, since it takes longer than the proxy keeps an idle connection.
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     (0..sized(64, 2048)).for_each(|_| encoder.write_all(&[b' '; 1 << 20]).unwrap());
     let inflating = encoder.finish().unwrap();
+    let agent = Mock::agent().await;
+    let proxy = Workspace::new().limited(ONE_GIB).start(&(source("agents.notes", &agent.url) + TESTER)).await;
+    let post = |body: Vec<u8>| proxy.post("notes").bearer_auth(TOKEN).body(body);
     let mut since = Instant::now();
     let mut refused =
         |what| println!("{what}: refused in {:.0?}", std::mem::replace(&mut since, Instant::now()).elapsed());
