@@ -44,7 +44,7 @@ def table(rows: list[Row], plan: Plan) -> str:
         for row in rows:
             proxy = row.start(processes, upstream.port, row.call)
             measure(plan.tools, upstream, proxy, row.call, WARM_UP_SECS)
-            runs[row.label] = partial(measure, plan.tools, upstream, proxy, row.call, plan.seconds)
+            runs[row.label] = partial(_round, plan, upstream, proxy, row)
         results = plan.interleave(runs)
     cpu = {label: [it.cpu_us_per_call for it in samples] for label, samples in results.items()}
     cells = {
@@ -59,6 +59,12 @@ def table(rows: list[Row], plan: Plan) -> str:
     return report.markdown(
         ["CPU µs per call (range)", "Calls per second", "RSS MiB", "CPU vs first row"], cells
     )
+
+
+def _round(plan: Plan, upstream: Server, proxy: Server, row: Row) -> Sample:
+    if row.refill_secs:
+        _wrk(plan.tools, proxy, row.call, row.refill_secs)
+    return measure(plan.tools, upstream, proxy, row.call, plan.seconds)
 
 
 def measure(tools: Tools, upstream: Server, proxy: Server, call: Call, seconds: int) -> Sample:

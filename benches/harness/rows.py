@@ -17,6 +17,8 @@ class Row:
     label: str
     start: Start
     call: Call = SEND
+    # Of load before each round, for a row whose many connections expire while it waits its turn.
+    refill_secs: int = 0
 
 
 def _with_records(what: str, call: Callable[[int], Call]) -> list[Row]:
@@ -69,7 +71,11 @@ TABLES = {
     "scale": [
         Row("10 agents and tokens", partial(legation, agents=10, called=10)),
         Row("10,000, of which 10 are used", partial(legation, agents=10_000, called=10)),
-        Row("10,000, all used at random", partial(legation, agents=10_000, called=10_000)),
+        Row(
+            "10,000, all used at random",
+            partial(legation, agents=10_000, called=10_000),
+            refill_secs=3,
+        ),
     ],
     "get": _with_records("a random task", lambda _: GET),
     "list": _with_records("a page of 50", list_page),
