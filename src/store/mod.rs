@@ -39,6 +39,14 @@ pub fn verify(settings: &StateSettings) -> Result<(), String> {
     if settings.redis.is_some() { Ok(()) } else { sqlite::verify(&settings.path) }
 }
 
+/// Whether another record may wait for the store beside `waiting` others. If not, the log says so.
+fn may_wait(waiting: usize) -> bool {
+    if waiting >= MAX_UNWRITTEN {
+        tracing::error!(waiting, "a record is lost: too many already wait for the store");
+    }
+    waiting < MAX_UNWRITTEN
+}
+
 #[async_trait]
 pub trait Store: Send + Sync {
     /// Fails while a record could not be kept, so that work is not started.

@@ -1,6 +1,6 @@
 //! Sends one A2A request to an agent, over whichever transport its binding uses.
 
-use super::exchange::{Request, push_header};
+use super::http1::{Request, push_header};
 use super::{Answer, Body, CallerHeaders, Endpoint, Events, Failure, Frame, Frames, Link};
 use crate::a2a::{Dialect, Operation, Outbound, sse};
 use crate::access::{Buffer, Identity};

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::de::IgnoredAny;
 
 use super::Failure;
-use super::exchange::Response;
+use super::http1::Response;
 use crate::a2a::sse::{self, Framer};
 use crate::access::Buffer;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderValue, StatusCode};
 
-use super::exchange::Request;
+use super::http1::Request;
 use super::{Failure, Link};
 use crate::access::Buffer;
 use crate::config::Address;

@@ -3,7 +3,7 @@
 use http::HeaderMap;
 
 use super::Link;
-use super::exchange::push_header;
+use super::http1::push_header;
 use crate::a2a::Version;
 use crate::telemetry::Span;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::StatusCode;
 
-use super::exchange::{Request, Response};
+use super::http1::{Request, Response};
 use super::{Body, Events, Failure, Frame, Frames};
 use crate::access::Buffer;
 use crate::config::Address;

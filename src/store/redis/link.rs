@@ -11,7 +11,7 @@ use tokio::sync::watch;
 
 use super::wire::Operation;
 use crate::config::StateSettings;
-use crate::store::{MAX_UNWRITTEN, Record, Unavailable};
+use crate::store::{Record, Unavailable, may_wait};
 
 const FORMAT_VERSION: &str = "1";
 /// For a connection, and for each reply. Past it, Redis counts as down.
@@ -91,7 +91,7 @@ impl Link {
 
     pub fn write_later(&self, record: Record) {
         let mut unwritten = self.unwritten();
-        if unwritten.len() < MAX_UNWRITTEN {
+        if may_wait(unwritten.len()) {
             unwritten.push_back(record);
         }
     }

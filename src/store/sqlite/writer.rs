@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 use super::hosts::Hosts;
 use super::{file, records};
 use crate::config::StateSettings;
-use crate::store::{Claim, MAX_UNWRITTEN, Record, Unavailable};
+use crate::store::{Claim, Record, Unavailable, may_wait};
 
 const MAX_BATCH: usize = 1024;
 const GATHERING_STEP: Duration = Duration::from_micros(300);
@@ -76,8 +76,10 @@ impl Writer {
             _ => self.commit(batch.iter().map(|(record, _)| record.as_deref())),
         };
         let (records, replies): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
-        if outcome.is_err() && self.unwritten.len() < MAX_UNWRITTEN {
-            self.unwritten.extend(records.into_iter().flatten().map(|it| *it).filter(Record::is_retried));
+        for record in records.into_iter().flatten() {
+            if outcome.is_err() && record.is_retried() && may_wait(self.unwritten.len()) {
+                self.unwritten.push(*record);
+            }
         }
         self.note(outcome.as_ref().err());
         for (index, reply) in replies.into_iter().enumerate() {
@@ -161,4 +163,22 @@ fn gather(first: Write, writes: &Receiver<Write>, is_busy: bool) -> Vec<Write> {
         }
     }
     batch
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::MAX_UNWRITTEN;
+
+    #[test]
+    fn a_failing_file_keeps_records_waiting_up_to_the_limit() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("missing/state.db");
+        let (hosts, health) = (Arc::new(Hosts::beside(&path)), Arc::new(ArcSwap::from_pointee(Health::Unopened)));
+        let settings = StateSettings { path, redis: None, retention: Duration::ZERO, max_bytes: 1 << 20 };
+        let mut writer = Writer::new(settings, health.clone(), hosts, std::sync::mpsc::sync_channel(1).0);
+        let write = |id| (Some(Box::new(Record::Attempt { id, retry_at: None })), oneshot::channel().0);
+        writer.write_batch((0..).map(write).take(MAX_UNWRITTEN + 1).collect());
+        assert!(matches!(**health.load(), Health::Failing { unwritten: MAX_UNWRITTEN, .. }));
+    }
 }
