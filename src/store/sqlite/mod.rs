@@ -11,7 +11,7 @@ mod writer;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::mpsc::{SyncSender, TrySendError, sync_channel};
 use std::thread;
 use std::time::Duration;
 
@@ -84,7 +84,14 @@ impl Sqlite {
 
     async fn write(&self, record: Option<Box<Record>>) -> Result<Option<Claim>, Unavailable> {
         let (reply, outcome) = oneshot::channel();
-        self.writes.try_send((record, reply)).map_err(|_| overloaded())?;
+        if let Err(TrySendError::Full((record, _)) | TrySendError::Disconnected((record, _))) =
+            self.writes.try_send((record, reply))
+        {
+            if record.is_some_and(|record| record.is_retried()) {
+                tracing::error!("a record is lost: the state file is not keeping up");
+            }
+            return Err(overloaded());
+        }
         await_outcome(outcome).await
     }
 
@@ -197,4 +204,28 @@ async fn await_outcome<T>(outcome: oneshot::Receiver<Result<T, Unavailable>>) ->
 
 fn overloaded() -> Unavailable {
     Unavailable("the state file is not keeping up".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_full_queue_logs_the_records_that_nobody_will_offer_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, log_path) = (folder.path().join("state.db"), folder.path().join("log"));
+        let settings = StateSettings { path, redis: None, retention: Duration::ZERO, max_bytes: 1 << 20 };
+        let (writes, _unread) = sync_channel(0);
+        let store = Sqlite { writes, ..Sqlite::start(&settings).unwrap() };
+        let log = tracing_subscriber::fmt().with_writer(std::fs::File::create(&log_path).unwrap());
+        let _logging = tracing::subscriber::set_default(log.finish());
+        let losses_after = |record| {
+            assert!(matches!(store.put(record).now_or_never(), Some(Err(_))));
+            std::fs::read_to_string(&log_path).unwrap().matches("a record is lost").count()
+        };
+        assert_eq!(losses_after(Record::Notification { key: "key".into(), body: "{}".into() }), 0);
+        assert_eq!(losses_after(Record::Attempt { id: 1, retry_at: None }), 1);
+    }
 }
