@@ -100,12 +100,12 @@ impl AgentClient {
         let Answer { status, extensions, retry_after, body } = match self.exchange(plan, recorder.as_deref_mut()).await
         {
             Ok(answer) => answer,
-            Err(error) => return Err(Box::pin(self.note_failure(error, bucket)).await),
+            Err(error) => return Err(Box::pin(self.note_failure(plan, error, bucket)).await),
         };
         let translator = Translator::of_plan(plan, format, &self.account);
         let (content, unsettled) = match body {
             Body::Stream(frames) => {
-                let (reporter, idle_timeout) = (self.reporter(), self.limits.stream_idle_timeout);
+                let (reporter, idle_timeout) = (self.reporter(plan), self.limits.stream_idle_timeout);
                 let relay = Relay::new(frames, translator, plan.starts_task, idle_timeout);
                 (Content::Stream(Box::new(relay.of_agent(recorder.take(), reporter))), None)
             }
@@ -116,8 +116,7 @@ impl AgentClient {
                     *wait = retry_after;
                 }
                 if !matches!(item, Ok(ResponseItem::Result(_))) {
-                    item.as_ref().err().into_iter().for_each(|error| self.note_health(error));
-                    let reporter = self.reporter();
+                    let reporter = self.reporter(plan);
                     item.iter_mut().for_each(|item| reporter.hide_credentials(item));
                     reporter.note(item.as_ref(), explanation.as_deref());
                 }
@@ -242,8 +241,8 @@ impl AgentClient {
         Ok(other.as_ref().or(guard.placement.get()).expect("one of them has just been set"))
     }
 
-    async fn note_failure(&self, error: SendError, bucket: Option<Bucket>) -> SendError {
-        self.note_health(&error);
+    async fn note_failure(&self, plan: &Plan, error: SendError, bucket: Option<Bucket>) -> SendError {
+        self.reporter(plan).note(Err(&error), None);
         if let (Origin::Caller { shared, .. }, Some(bucket), Progress::NotSent) =
             (&self.origin, bucket, error.progress())
         {
@@ -252,16 +251,9 @@ impl AgentClient {
         error
     }
 
-    fn note_health(&self, error: &SendError) {
-        if let SendError::Upstream(error) = error
-            && error.fault() != Fault::Refusal
-        {
-            self.agent.upstream.set_last_error(error.to_string(), error.fault());
-        }
-    }
-
-    fn reporter(&self) -> Reporter {
-        Reporter { agent: self.agent.clone(), request_id: self.id }
+    fn reporter(&self, plan: &Plan) -> Reporter {
+        let request = Some(plan.outbound.body.clone().unwrap_or_default());
+        Reporter { agent: self.agent.clone(), request_id: self.id, request }
     }
 
     fn take_prepaid(&self) -> Option<Bucket> {

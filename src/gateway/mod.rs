@@ -15,6 +15,7 @@ mod events;
 mod notify;
 mod parse;
 mod probe;
+mod quotes;
 mod relay;
 mod report;
 mod reserve;

@@ -86,9 +86,10 @@ impl Relay {
     pub(super) async fn wait(&mut self) -> Step {
         let Some(frames) = &mut self.frames else { return Step::Closed(None) };
         // A comment shows that the agent is alive, but is not what a held event waits for.
-        let release_at = self.events.repair.patience().map(|patience| Instant::now() + patience);
+        let (patience, holds_message) = (self.events.repair.patience(), self.events.repair.holds_message());
+        let deadline = patience.or(holds_message.then_some(self.idle_timeout)).map(|wait| Instant::now() + wait);
         loop {
-            let patience = release_at.map(|at| at.saturating_duration_since(Instant::now()));
+            let wait = deadline.map_or(self.idle_timeout, |at| at.saturating_duration_since(Instant::now()));
             return tokio::select! {
                 biased;
                 frame = frames.next() => match frame {
@@ -96,7 +97,7 @@ impl Relay {
                     Ok(Some(frame)) => Step::Frame(frame),
                     end => Step::Closed(end.err()),
                 },
-                () = self.idleness.after(patience.unwrap_or(self.idle_timeout)) => match patience {
+                () = self.idleness.after(wait) => match patience {
                     Some(_) => Step::Quiet,
                     None => Step::Closed(Some(UpstreamError::TimedOut(self.idle_timeout))),
                 },
@@ -198,9 +199,10 @@ impl Relay {
             if let Some((recorder, update)) = self.recorder.as_mut().zip(update) {
                 Box::pin(recorder.observe(update)).await?;
             }
-            if let Some(reporter) = &self.reporter {
+            if let Some(reporter) = &mut self.reporter {
                 reporter.hide_credentials(&mut item);
                 reporter.note(Ok(&item), None);
+                reporter.forget_large_request();
             }
             self.ready.push_back(item);
         }

@@ -169,10 +169,11 @@ pub(super) fn data_of(frame: Frame) -> Result<Result<Bytes, ResponseItem>, SendE
 }
 
 /// A refusal of our credential must not look like a refusal of the caller's.
-fn agent_error(error: Error, verbatim: Option<Bytes>) -> Result<ResponseItem, SendError> {
+fn agent_error(mut error: Error, verbatim: Option<Bytes>) -> Result<ResponseItem, SendError> {
     let mut statuses = error.came_with.into_iter().chain([error.code.status(Binding::JsonRpc)]);
     if let Some(status) = statuses.find(|status| UpstreamError::refuses_credential(*status)) {
         return Err(UpstreamError::Status { status, retry_after: None }.into());
     }
-    Ok(ResponseItem::Error(error, verbatim))
+    let has_changed = repair::drop_stack_trace(&mut error);
+    Ok(ResponseItem::Error(error, verbatim.filter(|_| !has_changed)))
 }

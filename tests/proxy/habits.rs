@@ -176,6 +176,38 @@ async fn the_operator_learns_what_the_agent_said_or_got_wrong_but_no_credential(
 }
 
 #[tokio::test]
+async fn the_operator_is_not_shown_the_message_that_an_agent_quotes() {
+    let (agent, text) = (Mock::agent().await, "the merger closes on Friday");
+    let proxy = in_front_of(&agent, "").await;
+    let error =
+        json!({ "jsonrpc": "2.0", "id": 7, "error": { "code": -32602, "message": format!("cannot do '{text}'") } });
+    let replies = [
+        (200, "application/json", error.to_string()),
+        (200, "text/event-stream", format!("data: {}\n\ndata: {error}\n\n", Mock::update(1))),
+        (502, "text/plain", format!("cannot do '{text}'")),
+    ];
+    for (told, (status, content_type, body)) in (1..).zip(replies) {
+        agent.answer(move |_| (StatusCode::from_u16(status).unwrap(), [("content-type", content_type)], body.clone()));
+        proxy.call("notes", &send_streaming(text)).await;
+        eventually("it is logged", async || proxy.log().matches("cannot do '[message]'").count() == told).await;
+        assert!(!(proxy.log() + &proxy.status_of("notes").await.to_string()).contains("merger"));
+    }
+}
+
+#[tokio::test]
+async fn a_file_over_0_3_http_json_may_be_in_base64_once_or_twice() {
+    let agent = agent_at("/engine", "HTTP+JSON").await;
+    let proxy = in_front_of(&agent, "tasks = \"shared\"\n").await;
+    // The file says "done", which is base64 itself.
+    for bytes in ["ZG9uZQ==", "Wkc5dVpRPT0="] {
+        let parts = json!([{ "file": { "fileWithBytes": bytes, "mimeType": "text/plain" } }]);
+        agent
+            .answer(move |_| Json(json!({ "message": { "messageId": "m2", "role": "ROLE_AGENT", "content": parts } })));
+        assert_eq!(proxy.call("notes", &send("hi")).await.assert_result()["message"]["parts"][0]["raw"], "ZG9uZQ==");
+    }
+}
+
+#[tokio::test]
 async fn a_card_may_name_the_agents_url_at_the_proxy() {
     let agent = agent_at("https://gw.example/edge/a2a/notes/", "JSONRPC").await;
     let config =

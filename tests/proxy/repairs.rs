@@ -247,6 +247,42 @@ async fn messages_that_are_cut_off_are_no_answer() {
 }
 
 #[tokio::test]
+async fn messages_that_stall_or_never_end_are_no_answer() {
+    let agent = Mock::speaking("JSONRPC", "0.3").await;
+    let keys = "policy = \"brief\"\n[policies.brief]\nstream_idle_timeout_secs = 1\n";
+    let (proxy, large) =
+        (Proxy::start(&(source("agents.notes", &agent.url) + keys + TESTER)).await, "a".repeat(3 << 20));
+    for (opening, reason) in [
+        (event(&message("the ")), "UPSTREAM_TIMEOUT"),
+        (events(&[message(&large), message(&large)]), "UPSTREAM_INVALID"),
+    ] {
+        let feed = agent.clone();
+        agent.answer(move |_| feed.stream(opening.clone()));
+        for streams in [true, false] {
+            let got = responses(&proxy.call("notes", &call("1.0", streams)).await);
+            assert_eq!((got.len(), &got[0]["error"]["data"][0]["reason"]), (1, &json!(reason)));
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_error_loses_its_stack_trace_and_keeps_the_rest() {
+    let agent = Mock::speaking("JSONRPC", "0.3").await;
+    let proxy = Proxy::before(&agent).await;
+    let data = json!({ "stack": "at /srv/app.js:1", "retry": 5, "cause": [{ "stack_trace": ["/srv/lib.py"] }] });
+    let reply = json!({ "jsonrpc": "2.0", "id": 7, "error": { "code": -32603, "message": "it threw", "data": data } });
+    for (content_type, body) in
+        [("application/json", reply.to_string()), ("text/event-stream", format!("data: {reply}\n\n"))]
+    {
+        serve(&agent, content_type, body);
+        for (version, streams) in [("1.0", false), ("1.0", true), ("0.3", false), ("0.3", true)] {
+            let text = proxy.call("notes", &call(version, streams)).await.text;
+            assert!(text.contains(r#""retry":5"#) && !text.contains("/srv/"), "{text}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn an_error_after_the_task_has_begun_repeats_no_send() {
     let agent = Mock::speaking("JSONRPC", "0.3").await;
     let proxy = Proxy::before(&agent).await;

@@ -19,10 +19,8 @@ use crate::a2a::{Dialect, Operation, ProtocolError, State, Version};
 /// Past this many artifacts, `append` is left as the agent wrote it.
 const MAX_TRACKED_ARTIFACTS: usize = 1024;
 const MAX_REMEMBERED_ID_BYTES: usize = 1024;
-const MAX_HELD_MESSAGE_BYTES: usize = 4 << 20;
+const MAX_JOINED_MESSAGE_BYTES: usize = 4 << 20;
 const STATUS_WAIT: Duration = Duration::from_secs(1);
-/// Longer, since what follows may have to wait for a model or a tool.
-const MESSAGE_WAIT: Duration = Duration::from_secs(30);
 const NO_ANSWER: &str = r#""The agent ended the task without an answer. Its own log may say why.""#;
 
 #[derive(Clone, Copy)]
@@ -97,9 +95,9 @@ impl StreamRepair {
         }
     }
 
-    /// How long to wait for the next event before [`Self::release`], if one is held.
+    /// How long to wait for the next event before [`Self::release`], if a status is held. No pause shows that a message is whole.
     pub fn patience(&self) -> Option<Duration> {
-        self.held.as_ref().map(|_| if self.holds_message() { MESSAGE_WAIT } else { STATUS_WAIT })
+        (self.held.is_some() && !self.holds_message()).then_some(STATUS_WAIT)
     }
 
     /// Whether the agent has said that nothing follows. Not every agent then closes the stream.
@@ -123,7 +121,7 @@ impl StreamRepair {
     /// Adds to `out` what the caller is to get now.
     pub fn push<'a>(&mut self, event: Event<'a>, out: &mut Vec<Event<'a>>) -> Result<(), ProtocolError> {
         if event.body.has("message") {
-            self.message(event, out);
+            self.message(event, out)?;
         } else if let Some(task) = event.body.object("task") {
             let is_later = self.state.is_some() && self.ids.get("taskId") == task.get("id");
             if is_later || self.holds_message() { self.later_task(event, out)? } else { self.first_task(event, out) }
@@ -239,22 +237,25 @@ impl StreamRepair {
     }
 
     /// Clients stop at a message. So within a task each becomes a piece of one artifact, and without one they are joined.
-    fn message<'a>(&mut self, mut event: Event<'a>, out: &mut Vec<Event<'a>>) {
-        let Some(message) = event.body.object_mut("message") else { return };
+    fn message<'a>(&mut self, mut event: Event<'a>, out: &mut Vec<Event<'a>>) -> Result<(), ProtocolError> {
+        let Some(message) = event.body.object_mut("message") else { return Ok(()) };
         // Some agents first echo the caller's message, and some call their own the user's.
         let held = self.held.as_ref().and_then(|held| held.body.object("message"));
         match (is_from_agent(message), held.map_or(self.state.is_some(), is_from_agent)) {
-            (false, true) => return,
+            (false, true) => return Ok(()),
             (true, false) if held.is_some() => (self.held, self.pieces) = (None, None),
             _ => {}
         }
         let pieces = self.pieces.get_or_insert_default();
         if !pieces.add(message) {
-            return;
+            return Ok(());
         }
-        let is_full = pieces.bytes > MAX_HELD_MESSAGE_BYTES;
         if self.state.is_some() {
-            return event.take("message").into_iter().for_each(|it| self.piece(it, out));
+            event.take("message").into_iter().for_each(|it| self.piece(it, out));
+            return Ok(());
+        }
+        if self.held.is_some() && pieces.bytes > MAX_JOINED_MESSAGE_BYTES {
+            return Err(ProtocolError::invalid_request("it is a run of messages that add up to more than 4 MiB"));
         }
         let has_changed = surrogates::mend(message, Some(&mut self.half_character));
         let more = self.held.is_some().then(|| message.take("parts")).flatten();
@@ -266,9 +267,7 @@ impl StreamRepair {
             more.into_iter().for_each(|part| add_part(parts, part.into_owned()));
             held.original = None;
         }
-        if is_full {
-            out.extend(self.release(false));
-        }
+        Ok(())
     }
 
     fn piece<'a>(&mut self, mut message: Object<'a>, out: &mut Vec<Event<'a>>) {

@@ -12,6 +12,9 @@ use crate::a2a::{Operation, ProtocolError};
 const FILE_KEYS: [(&str, &str); 4] =
     [("raw", "fileWithBytes"), ("url", "fileWithUri"), ("filename", "name"), ("mediaType", "mimeType")];
 
+/// A longer text is not base64 by chance, and so may be one in an encoding other than UTF-8.
+const MAX_WORD_BYTES: usize = 48;
+
 type Edited = Result<(), ProtocolError>;
 
 /// Leaves the ids that go into the path as the model names them.
@@ -108,10 +111,13 @@ fn read_parts(holder: &mut Object<'_>) -> Edited {
             Some(wrapper.into_object("data").ok()?.take_exact("data")?.into_owned())
         });
         part.edit("file", |file| {
-            // Applied twice by the Python SDK, and once by others.
+            // Applied twice by the Python SDK, and once by others. A word such as "done" only looks like base64.
+            let is_text = file.text("mimeType").is_some_and(|it| it.starts_with("text/") || it.ends_with("json"));
             file.map("fileWithBytes", |bytes| {
                 let once = String::from_utf8(STANDARD.decode(&*bytes.as_str()?).ok()?).ok()?;
-                STANDARD.decode(&once).is_ok().then(|| Json::string(&once))
+                let twice = STANDARD.decode(&once).ok()?;
+                (!is_text || twice.len() > MAX_WORD_BYTES || str::from_utf8(&twice).is_ok())
+                    .then(|| Json::string(&once))
             });
             file.rename("fileWithBytes", "bytes");
             file.rename("fileWithUri", "uri");
