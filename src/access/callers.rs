@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::pairing::TOKEN_PREFIX;
 use super::{Accounts, AuthError, Identity, Issuers, Limiters, Pairings, TokenHash};
-use crate::config::{ANONYMOUS, Caller, Config, Diagnostics, Inputs};
+use crate::config::{ANONYMOUS, Aliases, Caller, Config, Diagnostics, Inputs};
 use crate::store::Store;
 
 pub struct Callers {
@@ -19,6 +19,7 @@ pub struct Callers {
     by_name: HashMap<Arc<str>, Arc<Identity>>,
     /// When the last of a caller's configured tokens expires.
     admitted_until: HashMap<Arc<str>, DateTime<Utc>>,
+    aliases: Arc<Aliases>,
     pub pairings: Arc<Pairings>,
     pub issuers: Issuers,
 }
@@ -84,6 +85,7 @@ impl Callers {
             by_token,
             by_name,
             admitted_until,
+            aliases: config.aliases.clone(),
         }
     }
 
@@ -119,15 +121,16 @@ impl Callers {
             (Some(jwt), _) => self.issuers.identity_of(jwt).ok().map(Arc::new),
             (None, token) => self.identify(token).ok().or_else(|| self.paired(token?)),
         };
-        now.filter(|now| now.owner == identity.owner)
+        now.filter(|now| now.is(&identity.owner))
     }
 
     pub fn can_pair(&self, caller: &str) -> bool {
-        caller != ANONYMOUS && self.by_name.contains_key(caller)
+        caller != ANONYMOUS && self.named(caller).is_some()
     }
 
     /// Whether a new token for the same owner would be admitted. `claims` are those of its JWT.
     pub fn standing(&self, owner: &str, claims: Option<&Value>) -> Standing {
+        let owner = &*self.aliases.callers.resolve(owner);
         let name = owner.split_once(' ').map_or(owner, |(name, _)| name);
         let Some(bare) = self.by_name.get(name) else { return Standing::Absent };
         let is_admitted = match claims.map(|claims| self.issuers.member_for(claims)) {
@@ -136,15 +139,21 @@ impl Callers {
             None if name != owner => return Standing::ShutOut,
             None => {
                 let has_token = self.admitted_until.get(name).is_some_and(|until| *until > Utc::now());
-                has_token || name == ANONYMOUS || self.pairings.may_have(name)
+                has_token
+                    || name == ANONYMOUS
+                    || self.aliases.callers.names(&bare.name).any(|name| self.pairings.may_have(&name))
             }
         };
         if is_admitted { Standing::Admitted(bare.caller.clone()) } else { Standing::Absent }
     }
 
     fn paired(&self, token: TokenHash) -> Option<Arc<Identity>> {
-        let bare = self.by_name.get(&*self.pairings.caller_of(token)?)?;
+        let bare = self.named(&self.pairings.caller_of(token)?)?;
         Some(Arc::new(Identity { token: Some(token), ..Identity::clone(bare) }))
+    }
+
+    fn named(&self, name: &str) -> Option<&Arc<Identity>> {
+        self.by_name.get(&*self.aliases.callers.resolve(name))
     }
 
     pub fn next_expiry(&self, after: DateTime<Utc>) -> Option<DateTime<Utc>> {

@@ -58,6 +58,11 @@ impl Identity {
         (!issuer.finds_scope(needed, self.claims()?)).then_some(needed)
     }
 
+    /// Whether a record's owner is this one, perhaps under a former name.
+    pub fn is(&self, owner: &str) -> bool {
+        self.caller.aliases.callers.are_same(&self.owner, owner)
+    }
+
     pub fn subject(&self) -> Option<&str> {
         self.name.get(self.caller.name.len() + 1..)
     }

@@ -59,6 +59,7 @@ impl Catalog {
 
     /// A name that could turn out to exist is found too, as an agent without a card.
     pub fn find(&self, name: &str) -> Option<Arc<Agent>> {
+        let name = &*self.config.aliases.sources.resolve(name);
         if let Some(agent) = self.agents.get(name) {
             return Some(agent.clone());
         }

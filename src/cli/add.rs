@@ -11,7 +11,7 @@ use tempfile::NamedTempFile;
 use super::sources::{Entry, Findings, Options};
 use super::{Errors, edit};
 use crate::config::{self, Config, Inputs};
-use crate::egress::{Connector, Denied, DialError};
+use crate::egress::{Denied, DialError, SystemRoots};
 use crate::telemetry::printable;
 use crate::upstream::Network;
 
@@ -51,7 +51,7 @@ pub async fn add(options: Options) -> Result<(), Errors> {
 
 /// The private hosts of new peers that the config has not opened yet.
 async fn denied_hosts(entries: &[Entry], config: &Config) -> Result<BTreeSet<String>, Errors> {
-    let (network, mut hosts) = (Network::new(config, &Connector::new()?, None), BTreeSet::new());
+    let (network, mut hosts) = (Network::new(config, &SystemRoots::read()?, None, None), BTreeSet::new());
     for address in entries.iter().filter_map(Entry::guarded_address) {
         if let Err(DialError::Denied(Denied::Private(_))) = network.peers.resolve_allowed(address.origin()).await {
             hosts.extend(address.origin().host().map(ToString::to_string));

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{ConfigFile, Errors, Format, counted, status, terminal};
 use crate::catalog::Catalog;
 use crate::config::{self, Config, Diagnostic, Inputs, Kind};
-use crate::egress::Connector;
+use crate::egress::SystemRoots;
 use crate::gateway;
 use crate::runtime::{Setup, SourceStatus};
 use crate::telemetry::printable;
@@ -41,7 +41,7 @@ pub async fn check(Check { file, strict, probe, format }: Check) -> Result<(), E
         }
         Err(errors) => return Err(errors.into()),
     };
-    let setup = Setup::build(config.clone(), &Connector::new()?, None, &mut inputs);
+    let setup = Setup::build(config.clone(), &SystemRoots::read()?, None, &mut inputs);
     let catalog = if probe { setup.discover().await } else { setup.catalog(None, None) };
     let mut sources = Vec::new();
     if probe {

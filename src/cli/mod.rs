@@ -28,7 +28,7 @@ use std::sync::Arc;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::config::{self, Diagnostics};
-use crate::egress::{Connector, Dialer, Dns, Guard};
+use crate::egress::{Dialer, Dns, Guard, SystemRoots};
 use crate::store::Unavailable;
 use crate::telemetry::printable;
 
@@ -137,7 +137,7 @@ fn block_on<T>(work: impl Future<Output = Result<T, Errors>>) -> Result<T, Error
 
 /// For an address that the user typed, which is trusted as a local agent's is.
 fn direct_dialer() -> Result<Dialer, Errors> {
-    Ok(Dialer::new(&Connector::new()?, &Arc::new(Dns::new(Vec::new())), Guard::for_agents()))
+    Ok(Dialer::new(&SystemRoots::read()?, &Arc::new(Dns::new(Vec::new())), Guard::for_agents()))
 }
 
 /// Runs the `legation` command with these arguments, of which the first is the program's name.

@@ -10,7 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::Errors;
 use crate::config::{self, Inputs};
-use crate::egress::Connector;
+use crate::egress::SystemRoots;
 use crate::runtime::{Supervisor, WakeFlag, export_traces};
 use crate::server::{Server, Sockets};
 use crate::store::{self, Migration};
@@ -34,12 +34,12 @@ pub fn run(path: PathBuf, upgrades: bool) -> Result<(), Errors> {
     let config = config::load(&path, None, &mut inputs)?;
     let (listeners, catalog) = (config.listeners.clone(), config.public_url.catalog());
     let bound = (!upgrades).then(|| Sockets::bind(&listeners)).transpose()?;
-    let connector = Connector::new()?;
+    let roots = SystemRoots::read()?;
     let _log = log::start();
     let store = Arc::new(store::open(&config.state, Migration::new(&config))?);
     // The usual soft limit of 1,024 would allow only 500 streams.
     let open_files = rlimit::increase_nofile_limit(u64::MAX).ok();
-    let mut supervisor = Supervisor::start(path, config, inputs, connector, store, background.handle().clone());
+    let mut supervisor = Supervisor::start(path, config, inputs, roots, store, background.handle().clone());
     let upgrade_socket = |supervisor: &Supervisor| supervisor.shared().snapshot().setup.config.upgrade_socket.clone();
     let sockets = match bound {
         Some(sockets) => sockets,

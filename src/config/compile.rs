@@ -11,11 +11,12 @@ use super::file::policy::Policies;
 use super::file::schema::File;
 use super::file::tls::TlsEntry;
 use super::load::document::Document;
+use super::model::aliases::Renames;
 use super::model::listeners::NEEDS_RESTART;
 use super::model::source::Context;
 use super::{
-    ANONYMOUS, Caller, Config, Diagnostic, Diagnostics, Inputs, Issuer, Kind, Listeners, Place, Policy, Secret,
-    SigningKey, Source, StateSettings, TlsFiles,
+    ANONYMOUS, Aliases, Caller, Config, Diagnostic, Diagnostics, Inputs, Issuer, Kind, Listeners, Place, Policy,
+    Secret, SigningKey, Source, StateSettings, TlsFiles,
 };
 
 /// Everything that has a name, from all files.
@@ -89,6 +90,10 @@ pub(super) fn compile(
     });
     let policies = Policies(policies.collect());
 
+    let aliases = Arc::new(Aliases {
+        sources: Renames::compile(&definitions.sources, |(_, entry)| &entry.aliases, &mut errors),
+        callers: Renames::compile(&definitions.callers, |entry| &entry.aliases, &mut errors),
+    });
     let mut context =
         Context { policies: &policies, card_access: catalog.card_access, inputs, warnings: &mut warnings };
     let sources = definitions.sources.into_iter().filter_map(|(name, (place, (kind, entry)))| {
@@ -104,10 +109,10 @@ pub(super) fn compile(
         let fix =
             format!("add {} to `server`, or remove this caller", server_place.setting("require_pairing", "false"));
         warnings.push(place.says("this has no effect while every call needs a token").fix(fix));
-        errors.keep(Caller::compile(ANONYMOUS, entry, place, &policies, &issuers));
+        errors.keep(Caller::compile(ANONYMOUS, entry, place, &policies, &issuers, &aliases));
     }
     let callers = definitions.callers.into_iter().filter_map(|(name, (place, entry))| {
-        let caller = errors.keep(Caller::compile(&name, entry, place, &policies, &issuers))?;
+        let caller = errors.keep(Caller::compile(&name, entry, place, &policies, &issuers, &aliases))?;
         Some((name, Arc::new(caller)))
     });
     let callers: BTreeMap<_, _> = callers.collect();
@@ -118,7 +123,17 @@ pub(super) fn compile(
     callers.values().filter(|it| it.enabled).for_each(|it| it.warn_of_unmatchable(&sources, &mut warnings));
     issuers.values().for_each(|issuer| issuer.warn_of_unmatchable(&mut warnings));
     if let Some(name) = &catalog.default_agent {
-        warn_of_default_agent(name, &sources, &Place::new(document, "catalog.default_agent"), &mut warnings);
+        warn_of_default_agent(
+            &aliases.sources.resolve(name),
+            &sources,
+            &Place::new(document, "catalog.default_agent"),
+            &mut warnings,
+        );
+    }
+    let egress = main.egress.unwrap_or_default();
+    if egress.proxy.is_none() && !egress.no_proxy.is_empty() {
+        warnings
+            .push(Place::new(document, "egress.no_proxy").says("this has no effect without `proxy`").fix("remove it"));
     }
     Ok(Config {
         grpc_public_address: listeners.grpc_public_address(&server, &public_url),
@@ -132,13 +147,14 @@ pub(super) fn compile(
         issuers,
         log: main.log.unwrap_or_default(),
         catalog,
-        egress: main.egress.unwrap_or_default(),
+        egress,
         webhooks: main.webhooks.unwrap_or_default(),
         traces: main.traces,
         swarmclaw: main.swarmclaw,
         place: Place::new(document, ""),
         sources,
         callers,
+        aliases,
         unauthenticated: policies.built_in("unauthenticated"),
         warnings,
         rejected_keys,

@@ -16,6 +16,7 @@ use std::sync::Arc;
 use rustls::sign::CertifiedKey;
 
 pub use file::address::{Address, HostRule, Origin};
+pub use file::cloud::{Aws, Google};
 pub use file::entries::{CardAccess, Lifecycle, Protocol, Scope};
 pub use file::json_schema::json_schema;
 pub use file::oauth::{ClientAuth, OAuth};
@@ -25,20 +26,22 @@ pub use file::public::PublicUrl;
 pub use file::schema::{CatalogSection, EgressSection, LogFormat, LogSection, ServerSection, WebhooksSection};
 pub use file::secret::Secret;
 pub use file::services::{SwarmClawSection, TracesSection};
-pub use file::tls::TlsFiles;
+pub use file::tls::{TlsFiles, crypto_provider};
 pub use file::token::read_token;
 pub use load::diagnostic::{Diagnostic, Diagnostics};
 pub use load::inputs::Inputs;
 pub use load::place::Place;
 pub use load::text::{Decoded, decode_text};
 pub use model::addresses::{Addresses, Kind, MAX_REPLICAS};
+pub use model::aliases::Aliases;
 pub use model::caller::{ANONYMOUS, Caller};
 pub use model::exposure::Exposure;
 pub use model::issuer::{Issuer, KeysAt, Membership};
 pub use model::keys::{PublicKey, SigningKey};
 pub use model::listeners::Listeners;
+pub use model::redis::{RedisSettings, Sentinels};
 pub use model::source::{Source, is_valid_name};
-pub use model::state::{RedisSettings, StateSettings};
+pub use model::state::StateSettings;
 pub use read::{load, load_admin_address, load_state, load_text};
 
 /// A whole config whose names all resolve.
@@ -64,6 +67,7 @@ pub struct Config {
     pub sources: BTreeMap<String, Arc<Source>>,
     pub issuers: BTreeMap<String, Arc<Issuer>>,
     pub callers: BTreeMap<String, Arc<Caller>>,
+    pub aliases: Arc<Aliases>,
     /// Applies per client address to requests without a valid token.
     pub unauthenticated: Policy,
     pub warnings: Diagnostics,

@@ -5,15 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use pingora_core::connectors::TransportConnector;
-use pingora_core::tls::{RootCertStore, load_platform_certs_incl_env_into_store};
-use pingora_core::upstreams::peer::{HttpPeer, Peer};
-use tokio::net::TcpStream;
-use url::Host;
+use tokio::net::{TcpStream, UnixStream};
 
 use super::dns::Unresolved;
 use super::pool::{Stream, Transport};
-use super::{AllowedAddrs, ClientTls, Connection, Denied, Descriptor, Dns, Guard};
+use super::tunnel::ProxyServer;
+use super::{AllowedAddrs, ClientTls, Connection, Denied, Descriptor, Dns, Guard, OutboundProxy, SystemRoots};
 use crate::config::Origin;
 
 /// For each address, with its TLS handshake.
@@ -21,32 +18,11 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_ADDRESSES_TRIED: usize = 4;
 const NO_DESCRIPTOR: &str = "the proxy has no file descriptor to spare; raise its `ulimit -n`";
 
-/// Pingora's connector, with the process's trust store.
-#[derive(Clone)]
-pub struct Connector(Arc<TransportConnector>);
-
-impl Connector {
-    pub fn new() -> Result<Self, String> {
-        // Pingora would panic on this.
-        load_platform_certs_incl_env_into_store(&mut RootCertStore::empty())
-            .map_err(|error| format!("cannot read the trusted certificates: {}", error.root_cause()))?;
-        Ok(Self(Arc::new(TransportConnector::new(None))))
-    }
-
-    /// Plain TCP needs nothing of Pingora's stream, which would copy each reply through a buffer of 64 KiB.
-    async fn connect(&self, peer: &HttpPeer) -> Result<Stream, String> {
-        let Some(address) = peer.address().as_inet().filter(|_| !peer.tls()) else {
-            return Ok(Box::new(self.0.new_stream(peer).await.map_err(|error| describe(&error))?));
-        };
-        let stream = TcpStream::connect(address).await.and_then(|it| it.set_nodelay(true).map(|()| it));
-        Ok(Box::new(stream.map_err(|error| error.to_string())?))
-    }
-}
-
 /// Makes one source's connections.
 #[derive(Clone)]
 pub struct Dialer {
-    connector: Connector,
+    roots: SystemRoots,
+    pub proxy: Option<Arc<OutboundProxy>>,
     pub dns: Arc<Dns>,
     pub guard: Arc<Guard>,
     pub tls: ClientTls,
@@ -73,15 +49,19 @@ impl DialError {
             Self::Unreachable { cause, .. } if cause.contains("certificate") => {
                 "check the host's name, or set `tls.ca_file`"
             }
+            Self::Unreachable { cause, .. } if cause.contains("`egress.proxy`") => {
+                "check that proxy and what it allows, or add the host to `egress.no_proxy`"
+            }
             Self::Unreachable { .. } => "check that it is running, and the scheme and port in `base_url`",
         }
     }
 }
 
 impl Dialer {
-    pub fn new(connector: &Connector, dns: &Arc<Dns>, guard: Guard) -> Self {
+    pub fn new(roots: &SystemRoots, dns: &Arc<Dns>, guard: Guard) -> Self {
         Self {
-            connector: connector.clone(),
+            roots: roots.clone(),
+            proxy: None,
             dns: dns.clone(),
             guard: Arc::new(guard),
             tls: ClientTls::default(),
@@ -89,16 +69,24 @@ impl Dialer {
         }
     }
 
-    /// The same rules with a pool of its own, which is that of `previous` only if its TLS is the same.
+    #[must_use]
+    pub fn through(self, proxy: Option<&Arc<OutboundProxy>>) -> Self {
+        Self { proxy: proxy.cloned(), ..self }
+    }
+
+    /// The same rules with a pool of its own, which is that of `previous` only if its TLS and proxy are the same.
     #[must_use]
     pub fn branch(&self, tls: ClientTls, previous: Option<&Self>) -> Self {
-        let pool = previous.filter(|previous| previous.tls == tls).map_or_else(new_pool, |previous| previous.pool);
+        let pool = previous
+            .filter(|it| it.tls == tls && it.proxy == self.proxy)
+            .map_or_else(new_pool, |previous| previous.pool);
         Self { tls, pool, ..self.clone() }
     }
 
     /// Whether a connection that failed through `other` would fail through this one too.
     pub fn dials_like(&self, other: &Self) -> bool {
-        self.guard == other.guard && self.tls == other.tls && Arc::ptr_eq(&self.dns, &other.dns)
+        (&self.guard, &self.tls, &self.proxy) == (&other.guard, &other.tls, &other.proxy)
+            && Arc::ptr_eq(&self.dns, &other.dns)
     }
 
     pub async fn resolve_allowed(&self, origin: &Arc<Origin>) -> Result<AllowedAddrs, DialError> {
@@ -116,24 +104,23 @@ impl Dialer {
     }
 
     pub async fn connect(&self, destination: &AllowedAddrs) -> Result<Connection, DialError> {
-        self.connect_as(destination, 1).await
+        self.connect_as(destination, b"http/1.1").await
     }
 
-    /// `http_version` is what a TLS handshake asks for.
+    /// `protocol` is what a TLS handshake asks for.
     pub(super) async fn connect_as(
         &self,
         destination: &AllowedAddrs,
-        http_version: u8,
+        protocol: &[u8],
     ) -> Result<Connection, DialError> {
         let origin = destination.origin.clone();
         let Some(descriptor) = Descriptor::take() else {
             return Err(DialError::Unreachable { origin, cause: NO_DESCRIPTOR.into() });
         };
         let mut cause = "it has no usable address".to_owned();
-        for (address, mut peer) in peers(destination) {
-            peer.options.set_http_version(http_version, http_version);
-            self.tls.apply(&mut peer);
-            match tokio::time::timeout(CONNECT_TIMEOUT, self.connector.connect(&peer)).await {
+        let addresses = destination.addresses.iter().take(MAX_ADDRESSES_TRIED).copied().map(Some);
+        for address in addresses.chain(origin.host().is_none().then_some(None)) {
+            match tokio::time::timeout(CONNECT_TIMEOUT, self.open(&origin, address, protocol)).await {
                 Ok(Ok(transport)) => {
                     return Ok(Connection { transport, pool: self.pool, descriptor, origin, address, expires: None });
                 }
@@ -143,6 +130,32 @@ impl Dialer {
         }
         Err(DialError::Unreachable { origin, cause })
     }
+
+    async fn open(&self, origin: &Origin, address: Option<IpAddr>, protocol: &[u8]) -> Result<Stream, String> {
+        let (is_tls, host, address) = match (origin, address) {
+            (Origin::Unix(path), _) => {
+                return Ok(Box::new(UnixStream::connect(path).await.map_err(|it| it.to_string())?));
+            }
+            (Origin::Tcp { tls, host, port }, Some(address)) => {
+                (*tls, host, SocketAddr::new(address.to_canonical(), *port))
+            }
+            (_, None) => return Err("it has no usable address".into()),
+        };
+        let stream = match self.proxy.as_ref().map_or(Ok(None), |proxy| proxy.server_for(host, address))? {
+            Some(proxy) => self.tunnel(proxy, address).await.map_err(|why| format!("`egress.proxy` failed: {why}"))?,
+            None => open_tcp(&[address]).await?,
+        };
+        if is_tls { self.tls.handshake(stream, host, protocol, &self.roots).await } else { Ok(stream) }
+    }
+
+    /// The proxy's own address is trusted as written, like a local agent's.
+    async fn tunnel(&self, proxy: &ProxyServer, target: SocketAddr) -> Result<Stream, String> {
+        let local = Self { guard: Arc::new(Guard::for_agents()), ..self.clone() };
+        let allowed = local.resolve_allowed(&proxy.origin).await.map_err(|error| error.to_string())?;
+        let port = proxy.origin.port().unwrap_or_default();
+        let addresses = Vec::from_iter(allowed.addresses.iter().map(|address| SocketAddr::new(*address, port)));
+        proxy.open_tunnel(open_tcp(&addresses).await?, target).await
+    }
 }
 
 fn new_pool() -> u64 {
@@ -150,42 +163,7 @@ fn new_pool() -> u64 {
     NEXT.fetch_add(1, Relaxed)
 }
 
-/// Pingora is given addresses, never a name: it would resolve that again, unjudged.
-fn peers(destination: &AllowedAddrs) -> Vec<(Option<IpAddr>, HttpPeer)> {
-    match &*destination.origin {
-        Origin::Unix(path) => {
-            let peer = path.to_str().and_then(|path| HttpPeer::new_uds(path, false, String::new()).ok());
-            peer.map(|peer| (None, peer)).into_iter().collect()
-        }
-        Origin::Tcp { tls, host, port } => {
-            let peer = |address: IpAddr| {
-                HttpPeer::new(SocketAddr::new(address.to_canonical(), *port), *tls, server_name(host))
-            };
-            destination
-                .addresses
-                .iter()
-                .take(MAX_ADDRESSES_TRIED)
-                .map(|address| (Some(*address), peer(*address)))
-                .collect()
-        }
-    }
-}
-
-/// The innermost explanation. Below it Pingora may add only the local port, which differs each time.
-fn describe(error: &pingora_core::Error) -> String {
-    let cause = error.cause.as_deref();
-    if let Some(inner) = cause.and_then(|cause| cause.downcast_ref::<pingora_core::BError>()) {
-        return describe(inner);
-    }
-    let from_system = cause.and_then(|cause| cause.downcast_ref::<std::io::Error>()).map(ToString::to_string);
-    from_system
-        .or_else(|| error.context.as_ref().map(ToString::to_string))
-        .unwrap_or_else(|| error.etype.as_str().into())
-}
-
-fn server_name(host: &Host) -> String {
-    match host {
-        Host::Ipv6(address) => address.to_string(),
-        host => host.to_string(),
-    }
+async fn open_tcp(addresses: &[SocketAddr]) -> Result<Stream, String> {
+    let stream = TcpStream::connect(addresses).await.and_then(|it| it.set_nodelay(true).map(|()| it));
+    Ok(Box::new(stream.map_err(|error| error.to_string())?))
 }

@@ -104,25 +104,13 @@ impl Guard {
             Class::Metadata => Err(Denied::Metadata(address)),
             Class::Public if !self.denied.iter().any(|range| range.contains(&address)) => Ok(()),
             Class::Private if self.allow_private => Ok(()),
-            _ if self.lists_name(host) => Ok(()),
+            _ if host.is_some_and(|host| self.allowed.iter().any(|rule| rule.has_name(host))) => Ok(()),
             // Opening the NAT64 prefix must not open the private IPv4 ranges behind it.
-            _ if self.lists_address(address) => behind_nat64(address).map_or(Ok(()), |v4| self.judge(host, v4)),
+            _ if self.allowed.iter().any(|rule| rule.has_address(address)) => {
+                behind_nat64(address).map_or(Ok(()), |v4| self.judge(host, v4))
+            }
             _ => Err(Denied::Private(address)),
         }
-    }
-
-    fn lists_name(&self, host: Option<&Host>) -> bool {
-        let Some(Host::Domain(name)) = host else { return false };
-        let name = name.trim_end_matches('.');
-        self.allowed.iter().any(|rule| match rule {
-            HostRule::Name(allowed) => name == allowed,
-            HostRule::Subdomains(suffix) => name.ends_with(suffix),
-            HostRule::Network(_) => false,
-        })
-    }
-
-    fn lists_address(&self, address: IpAddr) -> bool {
-        self.allowed.iter().any(|rule| matches!(rule, HostRule::Network(range) if range.contains(&address)))
     }
 }
 

@@ -22,7 +22,7 @@ impl Dialer {
             return Ok(connection);
         }
         let Connection { transport, pool, descriptor, origin, address, expires } =
-            self.connect_as(destination, 2).await?;
+            self.connect_as(destination, b"h2").await?;
         let mut builder = Builder::new();
         builder.initial_window_size(WINDOW_BYTES).initial_connection_window_size(WINDOW_BYTES);
         match builder.max_header_list_size(MAX_HEADER_BYTES).enable_push(false).handshake(transport).await {

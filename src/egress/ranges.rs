@@ -33,7 +33,7 @@ static SPECIAL: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
         "10.0.0.0/8",      // private
         "100.64.0.0/10",   // carrier NAT
         "127.0.0.0/8",     // loopback
-        "169.254.0.0/16",  // upstream-local
+        "169.254.0.0/16",  // link-local
         "172.16.0.0/12",   // private
         "192.0.0.0/24",    // protocol assignments
         "192.0.2.0/24",    // documentation

@@ -187,6 +187,7 @@ impl AgentClient {
     }
 
     async fn exchange(&self, plan: &Plan, recorder: Option<&mut Recorder>) -> Result<Answer, SendError> {
+        let session = recorder.as_ref().and_then(|recorder| recorder.ownership.session());
         let (mut other, too_slow) = (None, || UpstreamError::ConnectTimedOut(self.limits.request_timeout));
         let placement = lazy_timeout(|| self.time_left(), pin!(self.place(plan, recorder, &mut other)))
             .await
@@ -197,6 +198,7 @@ impl AgentClient {
             destination: &placement.destination,
             headers: &self.headers,
             identity: self.guard().map(|guard| &*guard.identity),
+            session: session.as_deref(),
             request_id: self.id.as_str(),
             proxy_id: self.config.public_url.id(),
             buffer: Buffer::for_reply(self.limits.max_response_bytes, self.account.memory()),

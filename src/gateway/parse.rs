@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::ProxyError;
 use super::action::{Action, CheckedRequest, HostedAction, Plan};
-use super::rewrite::Rewritten;
+use super::rewrite::{Rewritten, in_new_context};
 use crate::a2a::swarmclaw::{self, Execution};
 use crate::a2a::{Code, Dialect, Inbound, Operation, ProtocolError, ReplyFormat, Request, RequestRefs};
 use crate::access::{Memory, SMALL_REQUEST_BYTES};
@@ -54,6 +54,10 @@ impl Parser {
         }
         let request = request?;
         let (operation, refs, mut rewritten) = (request.operation, request.inspect()?, None);
+        let has_sessions = self.agent.upstream.source.session_header.is_some();
+        if has_sessions && operation.sends() && refs.task_id.is_none() && refs.context_ids.is_empty() {
+            return self.parse_as(in_new_context(request)?, execution, memory);
+        }
         let action = self.choose(request, &refs, execution, &mut rewritten);
         let (inbound, webhook) = rewritten.map_or((inbound, None), |it| (it.inbound, it.webhook.map(Box::new)));
         let sent = action.as_ref().ok().and_then(|action| action.plan()?.outbound.body.as_ref());

@@ -80,7 +80,7 @@ fn advice(error: &UpstreamError) -> &'static str {
     match error {
         UpstreamError::Dial(error) => error.advice(),
         UpstreamError::HomeUnreachable(_) => "start it, or take it out of `base_url`",
-        UpstreamError::NoToken(_) => "check `oauth`",
+        UpstreamError::NoToken(_) => "check its `oauth`, `aws` or `google`",
         UpstreamError::Status { status, .. } if UpstreamError::refuses_credential(*status) => {
             "`legation pair with` gets one from a ZeroClaw or a legation"
         }

@@ -1,9 +1,9 @@
-//! Takes out of a request what the proxy keeps for itself: a webhook, and a hosted task's ids.
+//! Changes in a request what the proxy sees to itself: a webhook, a hosted task's ids, and a session's context.
 
 use crate::a2a::json::{Json, Object};
 use crate::a2a::{Binding, Inbound, Operation, ProtocolError, ReplyFormat, Request, RequestRefs};
 use crate::config::Config;
-use crate::tasks::Registration;
+use crate::tasks::{Registration, unguessable_id};
 
 pub(super) struct Rewritten {
     /// What the agent is to get in place of the caller's request.
@@ -69,6 +69,16 @@ impl Rewritten {
         }
         Ok(rewritten)
     }
+}
+
+/// A session has to be named before the agent could name the context, so the proxy names that too.
+pub(super) fn in_new_context(request: Request<'_>) -> Result<Inbound, ProtocolError> {
+    let (operation, id) = (request.operation, unguessable_id()?);
+    // Some agents take only a UUID.
+    let id = format!("{}-{}-4{}-8{}-{}", &id[..8], &id[8..12], &id[13..16], &id[17..20], &id[20..]);
+    let mut params = request.into_model()?;
+    params.object_mut("message").into_iter().for_each(|message| message.set("contextId", Json::string(&id)));
+    Ok(Inbound::Model(operation, Json::Object(params).to_vec().into()))
 }
 
 /// A send-only agent refuses ids that it did not make, and a request not to wait.

@@ -111,8 +111,9 @@ async fn follow_pairings(shared: Arc<SharedState>) {
             shared.recheck_calls();
         }
         let config = shared.snapshot().setup.config.clone();
+        let is_defined = |caller: &str| config.callers.contains_key(&*config.aliases.callers.resolve(caller));
         // The store logs its own errors.
-        drop(pairings.track_absences(&shared.store, |caller| config.callers.contains_key(caller)).await);
+        drop(pairings.track_absences(&shared.store, is_defined).await);
         sleep(PAIRING_POLL_INTERVAL).await;
     }
 }

@@ -1,6 +1,7 @@
 //! Builds the snapshot that requests work on, and replaces it when a file or a source changes.
 
 mod background;
+mod expiry;
 mod guard;
 mod setup;
 mod shared;

@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use chrono::{DateTime, Utc};
 use rustls::sign::CertifiedKey;
 use tokio::runtime::Handle;
 
+use super::expiry::Expiries;
 use crate::access::{Accounts, Callers, Limiters};
 use crate::catalog::{Catalog, Discovery};
 use crate::config::{Address, Config, Diagnostic, Diagnostics, Inputs, Origin, Place, Secret};
-use crate::egress::{ClientTls, Connector, Denied, Dialer};
+use crate::egress::{ClientTls, Denied, Dialer, OutboundProxy, SystemRoots};
 use crate::upstream::{Network, Service, Upstream, explain};
 
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -30,21 +32,25 @@ pub struct Setup {
     /// The sources that lack a secret, with the warning that says so.
     pub(super) unresolved: BTreeMap<Arc<str>, String>,
     pub warnings: Diagnostics,
+    expiries: Expiries,
 }
 
 impl Setup {
     /// Never fails: a secret that cannot be read takes away only what it would have opened.
-    pub fn build(config: Arc<Config>, connector: &Connector, previous: Option<&Self>, inputs: &mut Inputs) -> Self {
+    pub fn build(config: Arc<Config>, roots: &SystemRoots, previous: Option<&Self>, inputs: &mut Inputs) -> Self {
         let mut warnings = config.warnings.clone();
         let limiters = previous.map_or(&Limiters::default(), |it| &it.limiters).renew(&config);
         let accounts = previous.map(|it| it.accounts.clone()).unwrap_or_default();
         accounts.follow(&config);
         let callers =
             Callers::build(&config, &limiters, &accounts, previous.map(|it| &it.callers), inputs, &mut warnings);
-        let network = Network::new(&config, connector, previous.map(|it| &it.network));
+        let proxy = OutboundProxy::read(&config, inputs, &mut warnings);
+        let network = Network::new(&config, roots, proxy.as_ref(), previous.map(|it| &it.network));
         let (mut upstreams, mut unresolved) = (BTreeMap::new(), BTreeMap::new());
         for source in config.sources.values().filter(|source| source.enabled) {
-            let before = previous.and_then(|it| it.upstreams.get(&source.name)).map(Arc::as_ref);
+            let before = previous
+                .and_then(|it| config.aliases.sources.names(&source.name).find_map(|name| it.upstreams.get(&name)))
+                .map(Arc::as_ref);
             match Upstream::new(source, &network, before, inputs) {
                 Ok(upstream) => {
                     let place = source.place.at("base_url");
@@ -98,6 +104,7 @@ impl Setup {
             .as_ref()
             .and_then(|it| service("swarmclaw.access_key", &it.gateway_url.0, vec![("X-Access-Key", &it.access_key)]));
         Self {
+            expiries: Expiries::read(&config, inputs),
             collector,
             swarmclaw,
             config,
@@ -131,9 +138,15 @@ impl Setup {
         self.catalog(Some(&discovery), None)
     }
 
+    /// When a token next expires, or a certificate calls for a warning.
+    pub(super) fn next_expiry(&self, after: DateTime<Utc>) -> Option<DateTime<Utc>> {
+        self.callers.next_expiry(after).into_iter().chain(self.expiries.next_change(after)).min()
+    }
+
     /// Its own warnings, and those that need the agents' cards.
     pub fn warnings_with(&self, catalog: &Catalog) -> Diagnostics {
         let mut warnings = self.warnings.clone();
+        warnings.extend(self.expiries.warnings());
         warnings.extend(catalog.sections().values().flat_map(|section| section.warnings.iter().cloned()));
         warnings
     }

@@ -25,7 +25,8 @@ pub struct Snapshot {
 impl Snapshot {
     /// Asks of a webhook what would be asked of a call by whoever registered it.
     pub fn route(&self, webhook: &Webhook) -> Route {
-        let (Setup { callers, network, accounts, .. }, agent) = (&*self.setup, &webhook.holder.agent);
+        let (Setup { callers, network, accounts, .. }, agent) =
+            (&*self.setup, &*self.setup.config.aliases.sources.resolve(&webhook.holder.agent));
         match callers.standing(&webhook.caller, webhook.claims.as_ref()) {
             Standing::Admitted(caller) if !caller.is_granted(agent) => Route::Closed,
             Standing::ShutOut => Route::Closed,

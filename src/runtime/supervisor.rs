@@ -16,7 +16,7 @@ use super::watcher::Watcher;
 use super::{Setup, SharedState, Snapshot};
 use crate::catalog::Discovery;
 use crate::config::{self, Config, Inputs, LogFormat};
-use crate::egress::Connector;
+use crate::egress::SystemRoots;
 use crate::store::Store;
 use crate::telemetry::{log, printable};
 
@@ -49,7 +49,7 @@ impl WakeFlag {
 pub struct Supervisor {
     path: PathBuf,
     shared: Arc<SharedState>,
-    connector: Connector,
+    roots: SystemRoots,
     discovery: Discovery,
     background: BackgroundTasks,
     discovered: WakeFlag,
@@ -68,7 +68,7 @@ impl Supervisor {
         path: PathBuf,
         config: Config,
         mut inputs: Inputs,
-        connector: Connector,
+        roots: SystemRoots,
         store: Arc<Store>,
         background: Handle,
     ) -> Self {
@@ -77,7 +77,7 @@ impl Supervisor {
             let flag = flag.clone();
             move || flag.set()
         };
-        let setup = Arc::new(Setup::build(Arc::new(config), &connector, None, &mut inputs));
+        let setup = Arc::new(Setup::build(Arc::new(config), &roots, None, &mut inputs));
         let last_load = Arc::new(Load { at: Utc::now(), errors: Vec::new() });
         let offline = Snapshot {
             catalog: setup.catalog(None, None),
@@ -90,7 +90,7 @@ impl Supervisor {
             path,
             background: BackgroundTasks::start(background.clone(), &shared),
             shared,
-            connector,
+            roots,
             discovery: Discovery::new(background.clone(), setter(&discovered)),
             discovered,
             watcher: Watcher::new(setter(&touched)),
@@ -119,13 +119,11 @@ impl Supervisor {
         if self.watcher.has_settled_change() || self.owes_reload {
             self.reload();
         }
-        if self.discovered.take() {
+        let now = Utc::now();
+        if self.discovered.take() || self.next_expiry.is_some_and(|expiry| expiry <= now) {
             let before = self.shared.snapshot();
+            self.next_expiry = before.setup.next_expiry(now);
             self.publish(before.setup.clone(), before.last_load.clone(), Some(&before));
-        }
-        if self.next_expiry.is_some_and(|expiry| expiry <= Utc::now()) {
-            self.next_expiry = self.shared.snapshot().setup.callers.next_expiry(Utc::now());
-            self.shared.recheck_calls();
         }
         if starting.is_some_and(|ready_by| ready_by <= Instant::now()) {
             self.shared.enter(Phase::Ready);
@@ -143,7 +141,7 @@ impl Supervisor {
             // The last good config reads its secrets again, so that a revocation never waits on a typo.
             Err(errors) => (before.config.clone(), errors.lines()),
         };
-        let setup = Arc::new(Setup::build(config, &self.connector, Some(&before), &mut inputs));
+        let setup = Arc::new(Setup::build(config, &self.roots, Some(&before), &mut inputs));
         if !std::mem::replace(&mut self.owes_reload, inputs.lacks_resources) && inputs.lacks_resources {
             tracing::error!("the reload waits: there are no file descriptors left to read the config with");
         }
@@ -179,7 +177,7 @@ impl Supervisor {
         self.watcher.follow(inputs);
         self.background.follow(&setup);
         self.discovery.follow(&setup.config, setup.upstreams());
-        self.next_expiry = setup.callers.next_expiry(Utc::now());
+        self.next_expiry = setup.next_expiry(Utc::now());
         self.publish(setup, last_load, None);
     }
 

@@ -186,8 +186,8 @@ pub struct Busy {
 /// One owner's tasks at one agent, newest status first.
 #[derive(Clone)]
 pub struct Query {
-    pub agent: Arc<str>,
-    pub owner: Arc<str>,
+    /// The agent and the owner, under each of their names.
+    pub clients: Vec<(Arc<str>, Arc<str>)>,
     pub context: Option<ContextKey>,
     pub state: Option<State>,
     pub status_from: Option<i64>,

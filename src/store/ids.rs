@@ -45,6 +45,10 @@ impl ContextKey {
         Self(i64::from_be_bytes(digest(id)))
     }
 
+    pub fn to_bytes(self) -> [u8; 8] {
+        self.0.to_be_bytes()
+    }
+
     /// Python reads the digits of every script as a UUID's, and no such spelling is known here.
     pub fn is_ambiguous(id: &str) -> bool {
         let digits = uuid_digits(&fold(id));

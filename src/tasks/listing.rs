@@ -23,8 +23,11 @@ pub fn query(ownership: &TaskOwnership, filter: &ListFilter) -> Result<Query, Pr
         .as_ref()
         .map(|token| position(token).ok_or_else(|| ProtocolError::invalid_params("`pageToken` is not one of ours")));
     Ok(Query {
-        agent: ownership.holder.agent.clone(),
-        owner: ownership.holder.owner.clone(),
+        clients: ownership
+            .under_each_name()
+            .iter()
+            .map(|it| (it.holder.agent.clone(), it.holder.owner.clone()))
+            .collect(),
         context: filter.context_id.as_deref().map(ContextKey::of),
         state: filter.state,
         status_from: filter.status_from,

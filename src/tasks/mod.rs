@@ -22,6 +22,6 @@ pub use relay_key::{RELAY_PATH, is_relay_url, is_url_of, redact, redact_error};
 
 use crate::a2a::{Code, ProtocolError};
 
-fn unguessable_id() -> Result<String, ProtocolError> {
+pub fn unguessable_id() -> Result<String, ProtocolError> {
     crate::access::random_hex::<16>().map_err(|why| ProtocolError::new(Code::INTERNAL_ERROR, why))
 }

@@ -11,13 +11,18 @@
 //! | at another agent of this source | referred to | yes |
 //! | at another source with this server and path | | yes |
 //! | under another path of this server | | unless one of the above has an owner for it |
+//!
+//! A call that goes on with a task or context from before a rename takes the names in its record.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
 
 use crate::a2a::{Operation, RequestRefs};
 use crate::access::Identity;
 use crate::catalog::Agent;
-use crate::config::Lifecycle;
+use crate::config::{Aliases, Lifecycle};
 use crate::store::{Context, ContextKey, Found, Holder, MAX_ID_BYTES, Reader, Task, TaskId, Unavailable};
 use crate::upstream::Upstream;
 
@@ -37,7 +42,10 @@ pub struct TaskOwnership {
     pub(super) contexts: Vec<ContextKey>,
     /// Everyone who owned one of those when they were checked.
     pub(super) owners: Vec<Context>,
+    /// The one that the call takes place in, as far as is known before the agent answers.
+    conversation: Option<ContextKey>,
     pub(super) upstream: Arc<Upstream>,
+    aliases: Arc<Aliases>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -64,6 +72,7 @@ impl TaskOwnership {
         source.has_private_tasks
             || source.lifecycle == Lifecycle::Proxy
             || source.addresses.may_have_several()
+            || source.session_header.is_some()
             || agent.served.iter().any(|it| it.endpoints.best().has_url_per_method())
     }
 
@@ -85,6 +94,7 @@ impl TaskOwnership {
             return Err(OwnershipError::ForeignContext);
         }
         ownership.contexts = named.iter().map(|id| ContextKey::of(id)).collect();
+        let first_named = ownership.contexts.first().copied();
         ownership.contexts.sort();
         ownership.contexts.dedup();
         let mut ids: Vec<_> =
@@ -102,7 +112,31 @@ impl TaskOwnership {
         if let Some(home) = home.or(contexts_home).or(referenced_home) {
             ownership.place(&home);
         }
+        ownership.conversation = ownership.task.as_ref().and_then(Task::context_key).or(first_named);
+        let of_context = ownership.owners.iter().map(|it| &it.holder).find(|it| ownership.is_same_client(it));
+        if let Some(holder) = ownership.task.as_ref().map(|task| &task.holder).or(of_context).cloned() {
+            ownership.take_names(&holder);
+        }
         Ok(ownership)
+    }
+
+    /// The value of `session_header`. Agents that keep sessions depend on it, so it cannot change.
+    pub fn session(&self) -> Option<String> {
+        let conversation = self.upstream.source.session_header.as_ref().and(self.conversation)?;
+        Some(hex::encode(Sha256::new_with_prefix(conversation.to_bytes()).chain_update(&*self.holder.owner).finalize()))
+    }
+
+    /// This view, and then the same under each former name of its agent and owner.
+    pub fn under_each_name(&self) -> Vec<Self> {
+        let (Aliases { sources, callers }, mut views) = (&*self.aliases, Vec::new());
+        for (agent, source) in sources.names(&self.holder.agent).zip(sources.names(&self.holder.source)) {
+            views.extend(callers.names(&self.holder.owner).map(|owner| {
+                let holder =
+                    Holder { agent: agent.clone(), source: source.clone(), owner, ..Holder::clone(&self.holder) };
+                Self { holder: Arc::new(holder), ..self.clone() }
+            }));
+        }
+        views
     }
 
     pub fn is_private(&self) -> bool {
@@ -115,7 +149,8 @@ impl TaskOwnership {
             let found = store.find(vec![task.id.clone()], Vec::new()).await.ok()?;
             self.own(found.tasks.iter().map(|task| (&*task.holder, task))).next()?;
         }
-        let mut view = Self { task: Some(task.clone()), ..self.clone() };
+        let mut view = Self { task: Some(task.clone()), conversation: task.context_key(), ..self.clone() };
+        view.take_names(&task.holder);
         task.holder.replica.iter().for_each(|home| view.place(home));
         Some(view)
     }
@@ -127,7 +162,7 @@ impl TaskOwnership {
         let (Holder { agent, source, .. }, replica) = (&*self.holder, self.upstream.replicas.only().cloned());
         let holder =
             Arc::new(Holder { agent: apart(agent), source: apart(source), replica, ..Holder::clone(&self.holder) });
-        Self { holder, task: None, contexts: Vec::new(), owners: Vec::new(), upstream: self.upstream.clone() }
+        Self { holder, task: None, contexts: Vec::new(), owners: Vec::new(), ..self.clone() }
     }
 
     /// A lone address gets every call, wherever a record was made.
@@ -162,7 +197,7 @@ impl TaskOwnership {
         let on_server = self
             .owners
             .iter()
-            .filter(|it| it.key == key && (it.holder.source == self.holder.source || is_on_server(&it.holder)));
+            .filter(|it| it.key == key && (self.is_same_source(&it.holder) || is_on_server(&it.holder)));
         let (near, far): (Vec<_>, Vec<_>) = on_server.partition(|it| self.is_near(&it.holder));
         if near.is_empty() { far } else { near }
     }
@@ -182,7 +217,16 @@ impl TaskOwnership {
             task: None,
             contexts: Vec::new(),
             owners: Vec::new(),
+            conversation: None,
             upstream: upstream.clone(),
+            aliases: identity.caller.aliases.clone(),
+        }
+    }
+
+    fn take_names(&mut self, of: &Holder) {
+        if !of.is_same_client(&self.holder) {
+            let holder = Arc::make_mut(&mut self.holder);
+            (holder.agent, holder.source, holder.owner) = (of.agent.clone(), of.source.clone(), of.owner.clone());
         }
     }
 
@@ -198,11 +242,10 @@ impl TaskOwnership {
         };
         let (mut home, mut task) = (None, None);
         for id in &refs.referenced_task_ids {
-            home =
-                home.or(find(id, &|it| it.source == self.holder.source)?.and_then(|task| task.holder.replica.clone()));
+            home = home.or(find(id, &|it| self.is_same_source(it))?.and_then(|task| task.holder.replica.clone()));
         }
         for id in &refs.task_ids {
-            let own = find(id, &|it| it.agent == self.holder.agent)?;
+            let own = find(id, &|it| self.is_same_client(it))?;
             task = task.or(own.filter(|_| refs.task_id.as_ref() == Some(id)).cloned());
         }
         self.task = task;
@@ -212,8 +255,8 @@ impl TaskOwnership {
     /// Among the records of one id, the caller's. One that was made at another address does not
     /// count if someone else has the id at the only one that is left.
     fn own<'a, T>(&self, records: impl Iterator<Item = (&'a Holder, T)> + Clone) -> impl Iterator<Item = T> {
-        let is_taken = records.clone().any(|(it, _)| it.owner != self.holder.owner && it.shares_ids_with(&self.holder));
-        let is_own = move |it: &Holder| it.owner == self.holder.owner && !(is_taken && self.has_moved(it));
+        let is_taken = records.clone().any(|(it, _)| !self.is_same_owner(it) && it.shares_ids_with(&self.holder));
+        let is_own = move |it: &Holder| self.is_same_owner(it) && !(is_taken && self.has_moved(it));
         records.filter(move |(holder, _)| is_own(holder)).map(|(_, record)| record)
     }
 
@@ -222,7 +265,19 @@ impl TaskOwnership {
     }
 
     fn is_near(&self, other: &Holder) -> bool {
-        other.source == self.holder.source || other.path == self.holder.path
+        self.is_same_source(other) || other.path == self.holder.path
+    }
+
+    fn is_same_source(&self, other: &Holder) -> bool {
+        self.aliases.sources.are_same(&self.holder.source, &other.source)
+    }
+
+    fn is_same_owner(&self, other: &Holder) -> bool {
+        self.aliases.callers.are_same(&self.holder.owner, &other.owner)
+    }
+
+    fn is_same_client(&self, other: &Holder) -> bool {
+        self.is_same_owner(other) && self.aliases.sources.are_same(&self.holder.agent, &other.agent)
     }
 }
 
@@ -234,11 +289,12 @@ pub async fn agents_holding(
     exists: impl Fn(&str) -> bool,
 ) -> Result<Vec<Arc<str>>, Unavailable> {
     let found = store.find(Vec::from_iter(TaskId::new(id)), Vec::new()).await?;
+    let Aliases { sources, callers } = &*identity.caller.aliases;
     let held_by = |owner: &str| {
-        let agents =
-            found.tasks.iter().filter(|task| &*task.holder.owner == owner).map(|task| task.holder.agent.clone());
-        Some(agents.filter(|agent| identity.caller.is_granted(agent) && exists(agent)).collect::<Vec<_>>())
-            .filter(|it| !it.is_empty())
+        let holders = found.tasks.iter().map(|task| &task.holder).filter(|it| callers.are_same(&it.owner, owner));
+        let agents = holders.map(|it| Arc::from(sources.resolve(&it.agent)));
+        let agents: BTreeSet<_> = agents.filter(|agent| identity.caller.is_granted(agent) && exists(agent)).collect();
+        (!agents.is_empty()).then(|| Vec::from_iter(agents))
     };
     match (held_by(&identity.owner).or_else(|| held_by(NOBODY)), found.lag.clone()) {
         (None, Some(lag)) => Err(lag),

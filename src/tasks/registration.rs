@@ -53,14 +53,16 @@ impl Registration {
         message: Option<MessageDigest>,
     ) -> Webhook {
         let Self { key, config_id, settings, version } = self;
-        let (holder, caller, claims) = (holder.clone(), identity.owner.clone(), identity.claims().cloned());
+        // The name that its task has, so that it replaces one from before a rename.
+        let caller = if identity.is(&holder.owner) { &holder.owner } else { &identity.owner }.clone();
+        let (holder, claims) = (holder.clone(), identity.claims().cloned());
         Webhook { key, holder, caller, claims, task_id, message, config_id, is_confirmed: false, settings, version }
     }
 }
 
 /// What `identity` may see of a webhook. A shared task may have another caller's, whose URL and credentials stay its own.
 pub fn shown(webhook: Option<&Webhook>, identity: &Identity) -> Object<'static> {
-    webhook.filter(|it| it.caller == identity.owner).map_or_else(|| Object::from([("url", Json::string(""))]), settings)
+    webhook.filter(|it| identity.is(&it.caller)).map_or_else(|| Object::from([("url", Json::string(""))]), settings)
 }
 
 /// The caller's `url`, `token` and `authentication`.

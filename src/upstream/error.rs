@@ -14,7 +14,7 @@ pub enum UpstreamError {
     Dial(#[from] DialError),
     #[error("the replica that holds the task or context cannot be reached: {0}")]
     HomeUnreachable(String),
-    #[error("no OAuth token: {0}")]
+    #[error("no {0}")]
     NoToken(String),
     #[error("no connection within {} s", .0.as_secs())]
     ConnectTimedOut(Duration),
@@ -74,7 +74,7 @@ impl UpstreamError {
 fn advice(status: StatusCode) -> &'static str {
     match status.as_u16() {
         300..=399 => ", and redirects are not followed; put the final URL in the config",
-        401 | 403 => "; check its `token`",
+        401 | 403 => "; check its `token` or other credentials",
         _ => "",
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderValue, StatusCode};
 
+use super::auth::provider::Unsigned;
 use super::http1::request::Request;
 use super::{Upstream, UpstreamError};
 use crate::access::Buffer;
@@ -66,7 +67,8 @@ impl Upstream {
         let fetch = async {
             let destination = self.dialer.resolve_allowed(address.origin()).await?;
             let destination = only.and_then(|only| destination.only(only)).unwrap_or(destination);
-            let credentials = self.credentials.obtain().await?;
+            let credentials =
+                self.credentials.obtain(Unsigned { method: "GET", address, body: &[], session: None }).await?;
             let mut request = Request::new("GET", address);
             credentials.write(&mut |name, value| request.header(name, value));
             request.header("Accept", "application/json");

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::config::{Config, Kind};
-use crate::egress::{Connector, Dialer, Dns, Guard};
+use crate::egress::{Dialer, Dns, Guard, OutboundProxy, SystemRoots};
 
 pub struct Network {
     pub agents: Dialer,
@@ -17,14 +17,19 @@ impl Network {
         if kind == Kind::Peer { &self.peers } else { &self.agents }
     }
 
-    pub fn new(config: &Config, connector: &Connector, previous: Option<&Self>) -> Self {
+    pub fn new(
+        config: &Config,
+        roots: &SystemRoots,
+        proxy: Option<&Arc<OutboundProxy>>,
+        previous: Option<&Self>,
+    ) -> Self {
         let servers: Vec<_> = config.egress.dns_servers.iter().map(|server| server.0).collect();
         let same_dns = previous.map(|previous| previous.peers.dns.clone()).filter(|dns| dns.servers() == servers);
         let dns = same_dns.unwrap_or_else(|| Arc::new(Dns::new(servers)));
         Self {
-            agents: Dialer::new(connector, &dns, Guard::for_agents()),
-            peers: Dialer::new(connector, &dns, Guard::for_peers(config)),
-            webhooks: Dialer::new(connector, &dns, Guard::for_webhooks(config)),
+            agents: Dialer::new(roots, &dns, Guard::for_agents()),
+            peers: Dialer::new(roots, &dns, Guard::for_peers(config)).through(proxy),
+            webhooks: Dialer::new(roots, &dns, Guard::for_webhooks(config)).through(proxy),
         }
     }
 }

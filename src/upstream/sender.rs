@@ -4,6 +4,7 @@ use http::StatusCode;
 use http::header::{CONTENT_TYPE, TE};
 
 use super::auth::credentials::RequestCredentials;
+use super::auth::provider::Unsigned;
 use super::grpc::{Messages, broken};
 use super::http1::request::Request;
 use super::{Answer, Body, CallerHeaders, Endpoint, Events, Frame, Frames, Upstream, UpstreamError};
@@ -18,6 +19,8 @@ pub struct Sender<'a> {
     pub headers: &'a CallerHeaders,
     /// `None` for a request of the proxy's own.
     pub identity: Option<&'a Identity>,
+    /// For `session_header`.
+    pub session: Option<&'a str>,
     pub request_id: &'a str,
     pub proxy_id: &'a str,
     /// An empty buffer with the limits of a reply, or of one event.
@@ -67,11 +70,13 @@ impl Sender<'_> {
         operation: Operation,
         outbound: &Outbound,
     ) -> Result<Answer, UpstreamError> {
-        let (credentials, origin) = (self.upstream.credentials.obtain().await?, self.destination.origin());
+        let origin = self.destination.origin();
         let moved = (address.origin() != origin).then(|| address.on(origin));
         let address = moved.as_ref().unwrap_or(address);
         let extended = address.extend(&outbound.path, &outbound.query);
-        let mut request = Request::new(outbound.method, extended.as_ref().unwrap_or(address));
+        let address = extended.as_ref().unwrap_or(address);
+        let credentials = self.upstream.credentials.obtain(self.unsigned(address, outbound)).await?;
+        let mut request = Request::new(outbound.method, address);
         if outbound.body.is_some() {
             request.header("Content-Type", "application/json");
         }
@@ -99,10 +104,17 @@ impl Sender<'_> {
 
     /// Each call has a connection to itself, so a caller that stalls holds up no other.
     async fn send_grpc(self, operation: Operation, outbound: &Outbound) -> Result<Answer, UpstreamError> {
-        let credentials = self.upstream.credentials.obtain().await?;
-        let request = self.grpc_request(outbound, &credentials);
-        let request =
-            request.ok_or(UpstreamError::Malformed("impossible: HTTP/2 cannot carry the request's headers"))?;
+        let impossible = || UpstreamError::Malformed("impossible: HTTP/2 cannot carry the request's head");
+        let address = self
+            .upstream
+            .source
+            .addresses
+            .base_url
+            .on(self.destination.origin())
+            .with_target(&outbound.path)
+            .ok_or_else(impossible)?;
+        let credentials = self.upstream.credentials.obtain(self.unsigned(&address, outbound)).await?;
+        let request = self.grpc_request(outbound, &credentials).ok_or_else(impossible)?;
         let mut connection = self.upstream.dialer.obtain_http2(self.destination).await?;
         let Http2(sender) = &mut connection.transport;
         std::future::poll_fn(|context| sender.poll_ready(context)).await.map_err(broken)?;
@@ -134,6 +146,15 @@ impl Sender<'_> {
         let header = |name: &str, value: &[u8]| request = std::mem::take(&mut request).header(name, value);
         self.write_headers(credentials, Dialect::Grpc, header);
         request.body(()).ok()
+    }
+
+    fn unsigned<'r>(&'r self, address: &'r Address, outbound: &'r Outbound) -> Unsigned<'r> {
+        Unsigned {
+            method: outbound.method,
+            address,
+            body: outbound.body.as_deref().unwrap_or_default(),
+            session: self.session,
+        }
     }
 
     /// The headers that every binding has.

@@ -52,12 +52,13 @@ impl Upstream {
         inputs: &mut Inputs,
     ) -> Result<Self, Diagnostic> {
         let dialer = network.dialer_for(source.kind);
-        let credentials = Credentials::read(source, dialer, previous.map(|it| &it.credentials), inputs)?;
+        let credentials = Credentials::read(source, network, previous.map(|it| &it.credentials), inputs)?;
         let (tls, verify_keys) = (ClientTls::read(&source.tls, inputs)?, read_verify_keys(source, inputs)?);
         let previous =
             previous.filter(|it| it.source.kind == source.kind && it.source.addresses.overlaps(&source.addresses));
         let previous = previous.filter(|it| it.dialer.tls.trusts_the_same(&tls) && it.verify_keys == verify_keys);
-        let mut claimed = source.headers.iter().map(|(name, _)| name).chain(&source.forward_headers);
+        let mut claimed =
+            source.headers.iter().map(|(name, _)| name).chain(&source.forward_headers).chain(&source.session_header);
         let trace_headers = TRACE_HEADERS.map(HeaderName::from_static).into_iter();
         let trace_headers = trace_headers.filter(|trace| claimed.clone().all(|name| name != trace));
         let last_error = previous.filter(|it| it.credentials == credentials).map(|it| it.last_error.clone());
@@ -121,7 +122,8 @@ impl Upstream {
     /// For what an agent said, which may quote them. A token that was fetched is known only by its look.
     pub fn hide_credentials(&self, text: &str) -> String {
         static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"(?i:bearer) [\w.~+/=-]{20,}|\beyJ[\w.-]{40,}").expect("it is a valid pattern")
+            Regex::new(r"(?i:bearer |x-amz-security-token\W+|\bya29\.)[\w.~+/=-]{20,}|\beyJ[\w.-]{40,}")
+                .expect("it is a valid pattern")
         });
         let text = self.credentials.secrets().fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]"));
         TOKEN.replace_all(&text, "[hidden]").into()

@@ -12,7 +12,7 @@ use tokio::net::TcpListener;
 
 use crate::harness::*;
 
-fn execute(task_id: &str, message: &str) -> Value {
+pub fn execute(task_id: &str, message: &str) -> Value {
     rpc("executeTask", json!({ "taskId": task_id, "taskName": "A step", "message": message }))
 }
 

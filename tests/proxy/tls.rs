@@ -1,12 +1,16 @@
 //! TLS toward callers, and private authorities and client certificates toward sources.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
 
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair};
 use reqwest::Version;
 use reqwest::tls::TlsInfo;
 use serde_json::json;
 
 use crate::harness::*;
+
+const DAY: Duration = Duration::from_secs(86_400);
 
 async fn before(agent: &Mock, authority: &Authority, server: &str) -> Proxy {
     let files = Workspace::new();
@@ -120,4 +124,54 @@ async fn a_failed_renewal_does_not_block_a_revocation() {
     let config = std::fs::read_to_string(proxy.files.path("legation.toml")).unwrap();
     proxy.change("rejected", |files| _ = files.write("legation.toml", config.replace(TESTER, ""))).await;
     assert_eq!(proxy.call("notes", &send("hi")).await.status, 401);
+}
+
+/// With its key, and marked as an authority's, as `openssl req -x509` makes it.
+fn self_signed(names: &[&str], common_name: &str, expires: SystemTime) -> String {
+    let key = KeyPair::generate().unwrap();
+    let mut params = CertificateParams::new(Vec::from_iter(names.iter().map(ToString::to_string))).unwrap();
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    (params.is_ca, params.not_after) = (IsCa::Ca(BasicConstraints::Unconstrained), expires.into());
+    params.self_signed(&key).unwrap().pem() + &key.serialize_pem()
+}
+
+#[tokio::test]
+async fn a_self_signed_certificate_is_trusted_if_it_is_named_in_date_and_for_this_host() {
+    let (past, future) = (SystemTime::now() - DAY, SystemTime::now() + DAY);
+    let cases = [
+        (self_signed(&["127.0.0.1"], "a", future), true, ""),
+        (self_signed(&[], "127.0.0.1", future), true, ""),
+        (self_signed(&["127.0.0.1"], "a", future), false, "invalid peer certificate"),
+        (self_signed(&["other.test"], "127.0.0.1", future), true, "not valid for name"),
+        (self_signed(&["127.0.0.1"], "a", past), true, "Expired"),
+    ];
+    for (shown, is_named, refusal) in cases {
+        let (agent, files) = (Authority::agent_with("127.0.0.1", &shown, None).await, Workspace::new());
+        files.write("trusted.pem", if is_named { shown } else { self_signed(&["127.0.0.1"], "a", future) });
+        let proxy =
+            files.start(&(source("agents.notes", &agent.url) + "tls.ca_file = \"trusted.pem\"\n" + TESTER)).await;
+        let (status, source) = (proxy.call("notes", &send("hi")).await.status, proxy.status_of("notes").await);
+        assert!(
+            (status == 200) == refusal.is_empty() && source["last_error"].to_string().contains(refusal),
+            "{source}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_client_certificate_is_reported_when_its_end_nears_and_when_it_has_passed() {
+    let keys = "tls = { cert_file = \"client.pem\", key_file = \"client.pem\" }\n";
+    let (agent, files) = (Authority::new().agent("127.0.0.1", None).await, Workspace::new());
+    let write = |files: &Workspace, expires| _ = files.write("client.pem", self_signed(&[], "legation", expires));
+    write(&files, SystemTime::now() + 15 * DAY);
+    let proxy = files.start(&(source("agents.notes", &agent.url) + keys)).await;
+    assert_eq!(proxy.admin("/status").await.json["warnings"], json!([]));
+
+    // No reload follows, so only the passing of time can bring the warning.
+    proxy.change("ok", |files| write(files, SystemTime::now() + 14 * DAY + Duration::from_secs(3))).await;
+    proxy.log_line("agents.notes.tls.cert_file: the client certificate expires at").await;
+    proxy.change("ok", |files| write(files, SystemTime::now() - DAY)).await;
+    assert!(proxy.admin("/status").await.json["warnings"][0].to_string().contains("has expired"));
+    let outcome = proxy.files.run(&["check", "--strict"]);
+    assert!(outcome.code == 1 && outcome.stderr.contains("has expired"), "{}", outcome.stderr);
 }

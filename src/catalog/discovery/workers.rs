@@ -42,8 +42,8 @@ impl Discovery {
         let mut before = std::mem::take(&mut self.workers);
         for upstream in upstreams.filter(|upstream| upstream.source.card.is_none() && upstream.source.publishes_any()) {
             let job = Job { upstream: upstream.clone(), config: config.clone() };
-            let kept =
-                before.remove(&upstream.source.name).filter(|it| it.job.borrow().upstream.has_same_target(upstream));
+            let kept = config.aliases.sources.names(&upstream.source.name).find_map(|name| before.remove(&name));
+            let kept = kept.filter(|it| it.job.borrow().upstream.has_same_target(upstream));
             let worker = match kept {
                 Some(worker) => {
                     worker.job.send_if_modified(|current| {

@@ -14,7 +14,7 @@ use super::token::Token;
 use crate::catalog::CATALOG_PATH;
 use crate::cli::Errors;
 use crate::config::{self, Address, Inputs, is_valid_name};
-use crate::egress::{Connector, Denied, DialError, Dialer, Dns, Guard, looks_internal};
+use crate::egress::{Denied, DialError, Dialer, Dns, Guard, SystemRoots, looks_internal};
 use crate::gateway;
 use crate::runtime::Setup;
 use crate::upstream::{HttpClient, UpstreamError};
@@ -23,7 +23,7 @@ use crate::upstream::{HttpClient, UpstreamError};
 const MAX_REPLY_BYTES: usize = 16 << 20;
 
 pub struct Inspector<'a> {
-    connector: Connector,
+    roots: SystemRoots,
     direct: Dialer,
     guarded: Dialer,
     pub token: Option<&'a Token>,
@@ -37,10 +37,10 @@ pub enum Failure {
 
 impl<'a> Inspector<'a> {
     pub fn new(token: Option<&'a Token>) -> Result<Self, Errors> {
-        let (connector, dns) = (Connector::new()?, Arc::new(Dns::new(Vec::new())));
+        let (roots, dns) = (SystemRoots::read()?, Arc::new(Dns::new(Vec::new())));
         let (direct, guarded) =
-            (Dialer::new(&connector, &dns, Guard::for_agents()), Dialer::new(&connector, &dns, Guard::default()));
-        Ok(Self { connector, direct, guarded, token })
+            (Dialer::new(&roots, &dns, Guard::for_agents()), Dialer::new(&roots, &dns, Guard::default()));
+        Ok(Self { roots, direct, guarded, token })
     }
 
     pub async fn inspect(&self, location: Location) -> Result<Entry, Failure> {
@@ -103,7 +103,7 @@ impl<'a> Inspector<'a> {
         let text = json!({ "egress": { "allow_private_hosts": true }, section: { "found": source } }).to_string();
         let config =
             config::load_text(Path::new("its table.yaml"), text).map_err(|errors| errors.lines().join("; "))?;
-        Ok(Setup::build(Arc::new(config), &self.connector, None, &mut Inputs::default()))
+        Ok(Setup::build(Arc::new(config), &self.roots, None, &mut Inputs::default()))
     }
 
     /// Whether the guard would deny it to a peer.

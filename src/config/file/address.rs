@@ -1,6 +1,7 @@
 //! Where an upstream is.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
@@ -188,13 +189,28 @@ fn is_host_name(name: &str) -> bool {
     name.strip_suffix('.').unwrap_or(name).split('.').all(is_label)
 }
 
-/// An entry of an `allowed_private_hosts` list.
+/// An entry of `allowed_private_hosts` or `no_proxy`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum HostRule {
     Network(IpNet),
     Name(String),
     /// `*.corp.example`, held as `.corp.example`.
     Subdomains(String),
+}
+
+impl HostRule {
+    pub fn has_name(&self, host: &Host) -> bool {
+        let Host::Domain(name) = host else { return false };
+        match (self, name.trim_end_matches('.')) {
+            (Self::Name(listed), name) => name == listed,
+            (Self::Subdomains(suffix), name) => name.ends_with(suffix),
+            (Self::Network(_), _) => false,
+        }
+    }
+
+    pub fn has_address(&self, address: IpAddr) -> bool {
+        matches!(self, Self::Network(range) if range.contains(&address))
+    }
 }
 
 impl FromStr for HostRule {

@@ -10,13 +10,16 @@ use super::replicas::{ReplicaDiscovery, ReplicaList};
 use super::scalar::{OneOrMany, Parsed, Seconds, Table};
 use super::tls::TlsEntry;
 use crate::a2a::{Binding, Version};
-use crate::config::{Address, OAuth, Patterns, Secret};
+use crate::config::{Address, Aws, Google, OAuth, Patterns, Secret};
 
 /// An `[agents.NAME]` or `[peers.NAME]` table.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `base_url`")]
 pub struct SourceEntry {
     pub enabled: Option<bool>,
+    /// Former names, whose URLs, grants and tasks carry over.
+    #[serde(default)]
+    pub aliases: Vec<String>,
     /// A URL, or a list of replicas. An agent may be at `unix:PATH`.
     pub base_url: ReplicaList,
     #[serde(default)]
@@ -35,6 +38,12 @@ pub struct SourceEntry {
     /// Sent as a bearer token.
     pub token: Option<Secret>,
     pub oauth: Option<OAuth>,
+    /// Signs each request with SigV4.
+    pub aws: Option<Aws>,
+    /// Sends a token from Google.
+    pub google: Option<Google>,
+    /// A header that gets one value for each owner and context.
+    pub session_header: Option<String>,
     pub tls: Option<TlsEntry>,
     /// Only cards signed with one of these are published.
     #[serde(default, deserialize_with = "present")]
@@ -91,6 +100,8 @@ pub struct PeerAgentEntry {
 #[serde(default, deny_unknown_fields, expecting = "a table with `tokens` and `agents`")]
 pub struct CallerEntry {
     pub enabled: Option<bool>,
+    /// Former names, whose tasks and pairings carry over.
+    pub aliases: Vec<String>,
     /// Each a token, or `sha256:` and its hash.
     pub tokens: Vec<Secret>,
     /// The issuer of the JWTs that this caller stands for.

@@ -1,6 +1,7 @@
 //! The file format, as operators write it.
 
 pub mod address;
+pub mod cloud;
 pub mod entries;
 pub mod json_schema;
 pub mod oauth;

@@ -196,6 +196,10 @@ pub struct EgressSection {
     pub denied_ranges: Vec<Parsed<Network>>,
     /// In place of the system's.
     pub dns_servers: Vec<Parsed<SocketAddr>>,
+    /// An HTTP proxy, through which peers, identity providers and webhooks are reached.
+    pub proxy: Option<Secret>,
+    /// Names, `*.domain`, addresses or CIDR ranges that are reached without it.
+    pub no_proxy: Vec<Parsed<HostRule>>,
 }
 
 impl Default for EgressSection {
@@ -206,6 +210,8 @@ impl Default for EgressSection {
             allowed_private_hosts: Vec::new(),
             denied_ranges: Vec::new(),
             dns_servers: Vec::new(),
+            proxy: None,
+            no_proxy: Vec::new(),
         }
     }
 }

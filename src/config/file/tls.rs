@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use chrono::{DateTime, Utc};
 use rustls::RootCertStore;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
@@ -39,8 +41,18 @@ type PemIdentity = (String, SecretString);
 /// A chain, and the key that is known to match it.
 pub struct Certificate {
     pub certified: Arc<CertifiedKey>,
-    pub key: PrivateKeyDer<'static>,
     pub is_in_date: bool,
+    pub expires: DateTime<Utc>,
+}
+
+/// Also makes it the default, which the libraries for Redis and the clouds go by.
+pub fn crypto_provider() -> Arc<CryptoProvider> {
+    #[expect(deprecated, reason = "Pingora uses ring, and the alternative needs cmake")]
+    let install = || drop(rustls::crypto::ring::default_provider().install_default());
+    CryptoProvider::get_default().cloned().unwrap_or_else(|| {
+        install();
+        crypto_provider()
+    })
 }
 
 impl TlsFiles {
@@ -74,14 +86,12 @@ impl TlsFiles {
         let (chain, key_place) = (chain?, self.place.at("key_file"));
         let key = PrivateKeyDer::from_pem_slice(key?.as_bytes())
             .map_err(|_| key_place.says("it holds no private key in PEM, or one with a passphrase"))?;
-        let dates = x509_parser::parse_x509_certificate(&chain[0])
-            .map(|(_, it)| (it.validity().not_before.timestamp(), it.validity().not_after.timestamp()));
-        let is_in_date =
-            dates.is_ok_and(|(from, until)| (from - CLOCK_SKEW_SECS..=until).contains(&chrono::Utc::now().timestamp()));
-        #[expect(deprecated, reason = "Pingora uses ring, and the alternative needs cmake")]
-        let provider = rustls::crypto::ring::default_provider();
-        match CertifiedKey::from_der(chain, key.clone_key(), &provider) {
-            Ok(certified) => Ok(Some(Certificate { certified: Arc::new(certified), key, is_in_date })),
+        let (from, until) = x509_parser::parse_x509_certificate(&chain[0])
+            .map_or((0, 0), |(_, it)| (it.validity().not_before.timestamp(), it.validity().not_after.timestamp()));
+        let is_in_date = (from - CLOCK_SKEW_SECS..=until).contains(&Utc::now().timestamp());
+        let expires = DateTime::from_timestamp_secs(until).unwrap_or_default();
+        match CertifiedKey::from_der(chain, key, &crypto_provider()) {
+            Ok(certified) => Ok(Some(Certificate { certified: Arc::new(certified), is_in_date, expires })),
             Err(rustls::Error::InconsistentKeys(_)) => {
                 Err(key_place.says("it is not the key of the first certificate in `cert_file`"))
             }
@@ -106,7 +116,6 @@ impl TlsFiles {
         Ok((authorities, Some((self.read("cert_file", chain, inputs)?, self.read("key_file", key, inputs)?.into()))))
     }
 
-    /// Pingora panics on a certificate that this parser refuses.
     fn read_chain(
         &self,
         key: &str,

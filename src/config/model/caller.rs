@@ -10,7 +10,7 @@ use crate::config::file::entries::CallerEntry;
 use crate::config::file::patterns::{why_mistyped, why_no_name};
 use crate::config::file::policy::Policies;
 use crate::config::{
-    Diagnostic, Diagnostics, Issuer, Kind, Membership, Patterns, Place, Policy, Scope, Secret, Source,
+    Aliases, Diagnostic, Diagnostics, Issuer, Kind, Membership, Patterns, Place, Policy, Scope, Secret, Source,
 };
 
 /// The caller of token-less calls when `require_pairing` is off.
@@ -24,6 +24,8 @@ pub struct Caller {
     pub agents: Patterns,
     pub scopes: Vec<Scope>,
     pub policy: Policy,
+    /// Those of the whole config.
+    pub aliases: Arc<Aliases>,
     pub place: Place,
 }
 
@@ -34,7 +36,12 @@ impl Caller {
         place: Place,
         policies: &Policies,
         issuers: &BTreeMap<String, Arc<Issuer>>,
+        aliases: &Arc<Aliases>,
     ) -> Result<Self, Diagnostic> {
+        if entry.aliases.iter().any(|alias| alias == ANONYMOUS || name == ANONYMOUS) {
+            let error = place.at("aliases").says("`anonymous` is everyone without a token, and cannot be renamed");
+            return Err(error.fix("remove the alias"));
+        }
         if name == ANONYMOUS && (!entry.tokens.is_empty() || entry.issuer.is_some()) {
             return Err(place.at("tokens").says("`anonymous` is the caller without a token").fix("rename this caller"));
         }
@@ -51,6 +58,7 @@ impl Caller {
             agents,
             scopes: entry.scopes.unwrap_or_else(|| vec![Scope::Read, Scope::Act]),
             policy: policies.named(entry.policy.as_deref(), &place)?.unwrap_or_else(|| policies.built_in("default")),
+            aliases: aliases.clone(),
             place,
         })
     }
@@ -58,7 +66,10 @@ impl Caller {
     /// A peer's name grants all its agents, but only when spelled out: `*-dev` should not open
     /// `team-dev.shell`.
     pub fn is_granted(&self, agent: &str) -> bool {
-        self.agents.matches(agent) || agent.split_once('.').is_some_and(|(peer, _)| self.agents.lists(peer))
+        let grants = |name: &str| {
+            self.agents.matches(name) || name.split_once('.').is_some_and(|(peer, _)| self.agents.lists(peer))
+        };
+        grants(agent) || self.aliases.sources.former_names(agent).any(|name| grants(&name))
     }
 
     pub fn warn_of_unmatchable(&self, sources: &BTreeMap<String, Arc<Source>>, warnings: &mut Diagnostics) {
@@ -75,8 +86,9 @@ impl Caller {
 
     /// The grants that may match an agent, as far as the config alone tells.
     pub fn possible_grants(&self, sources: &BTreeMap<String, Arc<Source>>) -> BTreeSet<&str> {
-        let names = self.agents.names().filter(|name| Source::could_publish(sources, name));
-        let globs = self.agents.globs().iter().filter(|glob| could_match(glob, sources));
+        let names =
+            self.agents.names().filter(|name| Source::could_publish(sources, &self.aliases.sources.resolve(name)));
+        let globs = self.agents.globs().iter().filter(|glob| could_match(glob, sources, &self.aliases));
         names.chain(globs.map(Pattern::as_str)).collect()
     }
 
@@ -87,11 +99,12 @@ impl Caller {
     }
 }
 
-fn could_match(glob: &Pattern, sources: &BTreeMap<String, Arc<Source>>) -> bool {
+fn could_match(glob: &Pattern, sources: &BTreeMap<String, Arc<Source>>, aliases: &Aliases) -> bool {
     let literal = glob.as_str().split(['*', '?', '[']).next().unwrap_or_default();
     let start = literal.split('.').next().unwrap_or_default();
     let candidates = sources.range::<str, _>((Bound::Included(start), Bound::Unbounded));
-    let mut candidates = candidates.take_while(|(name, _)| name.starts_with(start));
+    let renamed = aliases.sources.all().filter_map(|(former, present)| Some((former, sources.get(present)?)));
+    let mut candidates = candidates.take_while(|(name, _)| name.starts_with(start)).chain(renamed);
     let has_match = |(name, source): (&String, &Arc<Source>)| {
         let prefix = format!("{name}.");
         // What a peer publishes by a glob is not known yet, so only the start of its names is.

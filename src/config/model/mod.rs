@@ -1,6 +1,7 @@
 //! The compiled settings, whose names all resolve.
 
 pub mod addresses;
+pub mod aliases;
 pub mod caller;
 pub mod card;
 pub mod exposure;
@@ -8,6 +9,7 @@ pub mod front_matter;
 pub mod issuer;
 pub mod keys;
 pub mod listeners;
+pub mod redis;
 pub mod skills;
 pub mod source;
 pub mod state;

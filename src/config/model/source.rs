@@ -13,8 +13,8 @@ use crate::config::file::patterns::{why_mistyped, why_no_name};
 use crate::config::file::policy::Policies;
 use crate::config::file::scalar::Parsed;
 use crate::config::{
-    Addresses, CardAccess, Diagnostic, Diagnostics, Exposure, Inputs, Kind, OAuth, Patterns, Place, Policy, Secret,
-    TlsFiles,
+    Addresses, Aws, CardAccess, Diagnostic, Diagnostics, Exposure, Google, Inputs, Kind, OAuth, Patterns, Place,
+    Policy, Secret, TlsFiles,
 };
 
 /// Headers that frame a request or that the proxy vouches for, so no config may supply them.
@@ -49,6 +49,9 @@ pub struct Source {
     pub token: Option<Secret>,
     /// With the files for its token endpoint.
     pub oauth: Option<(OAuth, TlsFiles)>,
+    pub aws: Option<Aws>,
+    pub google: Option<Google>,
+    pub session_header: Option<HeaderName>,
     pub tls: TlsFiles,
     /// If there are any, a card must be signed with one.
     pub verify_keys: Vec<Secret>,
@@ -115,6 +118,7 @@ impl Source {
         context: &mut Context<'_>,
     ) -> Result<Self, Diagnostic> {
         refuse_misplaced_keys(kind, &entry, &place)?;
+        let has_credential = has_one_credential(&entry, &place)?;
         let addresses = Addresses::compile(kind, &entry, &place)?;
         let card = card::declared(name, &entry, &place, context.inputs, context.warnings)?;
         let token = entry.token.filter(|token| !token.is_blank());
@@ -128,12 +132,16 @@ impl Source {
             _ => TlsFiles::for_client(&oauth.tls, place.at("oauth.tls")),
         });
         let oauth_tls = oauth_tls.transpose()?;
-        let mut taken = Vec::from_iter((token.is_some() || entry.oauth.is_some()).then_some(AUTHORIZATION));
+        entry.aws.iter().try_for_each(|aws| aws.check(&place.at("aws")))?;
+        let mut taken = Vec::from_iter(has_credential.then_some(AUTHORIZATION));
+        taken
+            .extend(entry.aws.iter().flat_map(|_| ["x-amz-date", "x-amz-security-token"]).map(HeaderName::from_static));
         let mut claim = |key, name: &str| claim_header(name, &mut taken).map_err(|reason| place.at(key).says(reason));
         let headers = entry.headers.0.into_iter().map(|(name, secret)| Ok((claim("headers", &name)?, secret)));
         let headers = headers.collect::<Result<Vec<_>, Diagnostic>>()?;
         let forward_headers = entry.forward_headers.iter().map(|name| claim("forward_headers", name));
         let forward_headers = forward_headers.collect::<Result<_, _>>()?;
+        let session_header = entry.session_header.map(|name| claim("session_header", &name)).transpose()?;
         if token.iter().chain(headers.iter().map(|(_, secret)| secret)).any(|secret| secret.expires.is_some()) {
             return Err(place.says("`expires` is for callers' tokens, not for a source's secrets"));
         }
@@ -175,6 +183,9 @@ impl Source {
             addresses,
             token,
             oauth: entry.oauth.zip(oauth_tls),
+            aws: entry.aws,
+            google: entry.google,
+            session_header,
             tls,
             verify_keys: entry.verify_keys.unwrap_or_default(),
             headers,
@@ -239,11 +250,6 @@ fn refuse_misplaced_keys(kind: Kind, entry: &SourceEntry, place: &Place) -> Resu
         ("card_file", peer && entry.card_file.is_some(), "only a local agent can be given its card"),
         ("skill_bundles", peer && entry.skill_bundles.is_some(), "only a local agent can be given skills"),
         (
-            "oauth",
-            entry.oauth.is_some() && entry.token.as_ref().is_some_and(|it| !it.is_blank()),
-            "give `token` or `oauth`, not both",
-        ),
-        (
             "verify_keys",
             entry.verify_keys.as_ref().is_some_and(Vec::is_empty),
             "list a key, or remove this to take unsigned cards",
@@ -259,6 +265,25 @@ fn refuse_misplaced_keys(kind: Kind, entry: &SourceEntry, place: &Place) -> Resu
     rules.into_iter().find(|(_, broken, _)| *broken).map_or(Ok(()), |(key, _, reason)| Err(place.at(key).says(reason)))
 }
 
+/// Fails if it has more, or one that this build cannot obtain.
+fn has_one_credential(entry: &SourceEntry, place: &Place) -> Result<bool, Diagnostic> {
+    let keys = [
+        ("token", entry.token.as_ref().is_some_and(|it| !it.is_blank()), true),
+        ("oauth", entry.oauth.is_some(), true),
+        ("aws", entry.aws.is_some(), cfg!(feature = "aws")),
+        ("google", entry.google.is_some(), cfg!(feature = "google")),
+    ];
+    match Vec::from_iter(keys.into_iter().filter(|(_, is_given, _)| *is_given))[..] {
+        [(first, ..), (second, ..), ..] => {
+            Err(place.at(second).says(format_args!("give `{first}` or `{second}`, not both")))
+        }
+        [(key, _, false)] => {
+            Err(place.at(key).says("this legation was built without it").fix(format!("build with `--features {key}`")))
+        }
+        ref given => Ok(!given.is_empty()),
+    }
+}
+
 fn claim_header(name: &str, taken: &mut Vec<HeaderName>) -> Result<HeaderName, String> {
     // Not quoted: `"X-Key: secret"` is an easy slip.
     let name = HeaderName::try_from(name).map_err(|_| "a header's name holds only letters, digits and hyphens")?;
@@ -269,7 +294,9 @@ fn claim_header(name: &str, taken: &mut Vec<HeaderName>) -> Result<HeaderName, S
         return Err(format!("the proxy sets `{name}` itself"));
     }
     if taken.contains(&name) {
-        return Err(format!("`{name}` is set twice among `token`, `oauth`, `headers` and `forward_headers`"));
+        return Err(format!(
+            "`{name}` is set twice among its credentials, `headers`, `forward_headers` and `session_header`"
+        ));
     }
     taken.push(name.clone());
     Ok(name)

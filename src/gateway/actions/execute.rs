@@ -7,14 +7,14 @@ use sha2::{Digest, Sha256};
 
 use super::hosted::send;
 use crate::a2a::swarmclaw::Execution;
-use crate::access::offload;
+use crate::access::{Identity, offload};
 use crate::config::Lifecycle;
 use crate::gateway::action::Plan;
 use crate::gateway::reserve::Call;
 use crate::gateway::send_error::SendError;
 use crate::gateway::{Response, ResponseItem};
 use crate::store::Task;
-use crate::tasks::{Hosted, Outcome, OwnershipError};
+use crate::tasks::{Hosted, Outcome, OwnershipError, TaskOwnership};
 
 pub(super) async fn execute(
     call: &mut Call,
@@ -22,7 +22,7 @@ pub(super) async fn execute(
     execution: Execution,
     lifecycle: Lifecycle,
 ) -> Result<Response, SendError> {
-    let record = record_for(call, &execution)?;
+    let record = record_for(call, &execution).await?;
     if lifecycle == Lifecycle::Proxy {
         call.recorder.iter_mut().for_each(|recorder| recorder.record_hidden_ids());
     }
@@ -48,11 +48,23 @@ pub(super) async fn execute(
 }
 
 /// Its id is a digest of the `taskId`, so a repeat finds it. Stored states depend on that digest.
-fn record_for(call: &Call, execution: &Execution) -> Result<Task, SendError> {
+async fn record_for(call: &Call, execution: &Execution) -> Result<Task, SendError> {
     let ownership = &call.recorder.as_ref().ok_or_else(|| SendError::refused(OwnershipError::NoSuchTask))?.ownership;
-    let named = |id| serde_json::json!([call.guard.identity.name, call.client.agent.name, id]).to_string();
-    let id = execution.task_id.as_ref().map(|id| hex::encode(Sha256::digest(named(id))));
-    let task =
-        Hosted::new_task(&ownership.apart("executeTask").holder, id.as_deref(), None).map_err(SendError::refused)?;
-    Ok(Task { context_id: None, ..task })
+    let record = |caller: &str, view: &TaskOwnership| {
+        let named = |id| serde_json::json!([caller, view.holder.agent, id]).to_string();
+        let id = execution.task_id.as_ref().map(|id| hex::encode(Sha256::digest(named(id))));
+        let task = Hosted::new_task(&view.apart("executeTask").holder, id.as_deref(), None);
+        task.map(|task| Task { context_id: None, ..task }).map_err(SendError::refused)
+    };
+    // The first try may have come before a rename.
+    let (Identity { caller, name, .. }, views) = (&*call.guard.identity, ownership.under_each_name());
+    let callers = Vec::from_iter(caller.aliases.callers.names(name));
+    let pairs = Vec::from_iter(callers.iter().flat_map(|caller| views.iter().map(move |view| (caller, view))));
+    for &(caller, view) in &pairs[1..] {
+        let earlier = record(caller, view)?;
+        if call.shared.store.task(&earlier.holder, &earlier.id).await.map_err(SendError::refused)?.is_some() {
+            return Ok(earlier);
+        }
+    }
+    record(name, ownership)
 }

@@ -63,8 +63,7 @@ pub fn webhook(key: &str, owner: &str, config_id: &str) -> Webhook {
 
 pub fn query(owner: &str) -> Query {
     Query {
-        agent: "notes".into(),
-        owner: owner.into(),
+        clients: vec![("notes".into(), owner.into())],
         context: None,
         state: None,
         status_from: None,

@@ -3,12 +3,14 @@
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use redis::FromRedisValue;
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Client, FromRedisValue, RedisResult};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, watch};
+use tokio::time::{sleep, timeout};
 
 use super::migration::{self, Migrator};
+use super::primary::{Node, Primary};
 use super::script::{FORMAT, invoke, is_out_of_memory};
 use super::wire::{Operation, read, read_accounts};
 use crate::config::StateSettings;
@@ -18,8 +20,6 @@ use crate::store::clock::Clock;
 use crate::store::usage::Usage;
 use crate::store::{Migration, Unavailable};
 
-/// For a connection, and for each reply. Past it, Redis counts as down.
-const TIMEOUT: Duration = Duration::from_secs(2);
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
 /// After an outage, how long other proxies may need to write what they have held back.
 const CATCH_UP: Duration = Duration::from_secs(3);
@@ -35,7 +35,7 @@ pub struct Connection {
     /// Names this process in the records of the tasks that it hosts.
     pub host: String,
     pub usage: Arc<Usage>,
-    client: Client,
+    primary: Arc<Primary>,
     backlog: Arc<Backlog>,
     /// Held by a large write, so that there is only one further connection.
     large_write: Mutex<()>,
@@ -52,6 +52,8 @@ enum State {
     Connecting,
     Up {
         connection: MultiplexedConnection,
+        /// Where the sentinels said that it is.
+        node: Option<Node>,
         /// Why it takes no new record. It can still be read, and its queue delivered.
         full: Option<Unavailable>,
         /// While it is full: some proxy has tasks that it could not write.
@@ -64,7 +66,7 @@ enum State {
 
 impl Connection {
     pub fn start(
-        client: Client,
+        primary: Arc<Primary>,
         settings: &StateSettings,
         usage: &Arc<Usage>,
         backlog: &Arc<Backlog>,
@@ -73,7 +75,7 @@ impl Connection {
         let connection = Arc::new(Self {
             host: format!("{:016x}", getrandom::u64().map_err(std::io::Error::other)?),
             usage: usage.clone(),
-            client,
+            primary,
             backlog: backlog.clone(),
             large_write: Mutex::default(),
             retention: settings.retention,
@@ -105,7 +107,7 @@ impl Connection {
     async fn run_apart<T: FromRedisValue>(&self, operation: &Operation, bytes: usize) -> Result<Vec<T>, Unavailable> {
         let _turn = self.large_write.lock().await;
         self.open().await?;
-        invoke(&mut self.connect().await?, operation).await.map_err(|error| {
+        invoke(&mut self.primary.connect().await?.0, operation).await.map_err(|error| {
             if !is_out_of_memory(&error) {
                 let advice =
                     "Redis did not take a large record; check `proto-max-bulk-len` and `client-query-buffer-limit`";
@@ -146,22 +148,30 @@ impl Connection {
 
     /// Ends once the store has been dropped.
     async fn keep(self: Arc<Self>) {
+        tokio::spawn(self.primary.clone().follow());
         while Arc::strong_count(&self) > 1 {
             if let Err(error) = self.check().await {
                 self.note_down(&error);
             }
-            tokio::time::sleep(HEARTBEAT_INTERVAL).await;
+            let node = if let State::Up { node, .. } = &*self.state.borrow() { node.clone() } else { None };
+            match node {
+                Some(node) if timeout(HEARTBEAT_INTERVAL, self.primary.moved_from(&node)).await.is_ok() => {
+                    self.note_down(&Unavailable("a failover is under way".into()));
+                }
+                Some(_) => {}
+                None => sleep(HEARTBEAT_INTERVAL).await,
+            }
         }
     }
 
     async fn check(&self) -> Result<(), Unavailable> {
         let before = self.state.borrow().clone();
-        let mut connection = match &before {
-            State::Up { connection, .. } => connection.clone(),
-            _ => self.connect().await?,
+        let (mut connection, node) = match &before {
+            State::Up { connection, node, .. } => (connection.clone(), node.clone()),
+            _ => self.primary.connect().await?,
         };
         let Some(migration) = &self.migration else {
-            self.state.send_replace(State::Up { connection, full: None, lacks_tasks: false, recovered_at: None });
+            self.state.send_replace(State::Up { connection, node, full: None, lacks_tasks: false, recovered_at: None });
             return Ok(());
         };
         let time = self.heartbeat(&mut connection, migration).await?;
@@ -191,13 +201,8 @@ impl Connection {
         if full.is_some() && !matches!(before, State::Up { full: Some(_), .. }) {
             tracing::error!("Redis is full; private sends get 503");
         }
-        self.state.send_replace(State::Up { connection, full, lacks_tasks, recovered_at });
+        self.state.send_replace(State::Up { connection, node, full, lacks_tasks, recovered_at });
         Ok(())
-    }
-
-    async fn connect(&self) -> RedisResult<MultiplexedConnection> {
-        let config = AsyncConnectionConfig::new().set_connection_timeout(Some(TIMEOUT));
-        self.client.get_multiplexed_async_connection_with_config(&config.set_response_timeout(Some(TIMEOUT))).await
     }
 
     /// Returns Redis's time.
@@ -231,7 +236,7 @@ impl Connection {
         let migrator = Migrator { connection: connection.clone(), migration, settings };
         migrator.begin().await?;
         let mut run = std::pin::pin!(migrator.run());
-        if let Ok(outcome) = tokio::time::timeout(MAX_MIGRATION_WAIT, &mut run).await {
+        if let Ok(outcome) = timeout(MAX_MIGRATION_WAIT, &mut run).await {
             return outcome;
         }
         self.state.send_replace(State::Migrating);

@@ -2,6 +2,7 @@
 
 mod connection;
 mod migration;
+mod primary;
 mod script;
 mod wire;
 
@@ -11,8 +12,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use connection::Connection;
 use pingora_timeout::timeout;
-use redis::{Client, ClientTlsConfig, TlsCertificates};
-use secrecy::ExposeSecret;
+use primary::Primary;
 use serde_json::{Value, json};
 use wire::{Operation, damaged, read, read_accounts, read_context, read_task, sortable};
 
@@ -40,20 +40,9 @@ impl Redis {
         backlog: &Arc<Backlog>,
         migration: Option<Migration>,
     ) -> Result<Self, String> {
-        #[expect(deprecated, reason = "Pingora uses ring, and the alternative needs cmake")]
-        drop(rustls::crypto::ring::default_provider().install_default());
-        let (url, pem) = (redis.url.expose_secret(), |text: &str| text.as_bytes().to_vec());
-        let certificates = TlsCertificates {
-            root_cert: redis.authorities.as_deref().map(pem),
-            client_tls: redis
-                .identity
-                .as_ref()
-                .map(|(chain, key)| ClientTlsConfig { client_cert: pem(chain), client_key: pem(key.expose_secret()) }),
-        };
-        let client =
-            if url.starts_with("rediss:") { Client::build_with_tls(url, certificates) } else { Client::open(url) };
-        let client = client.map_err(|error| format!("cannot use `state.redis_url`: {error}"))?;
-        Connection::start(client, settings, usage, backlog, migration).map(Self).map_err(|error| error.to_string())
+        Connection::start(Primary::new(redis)?, settings, usage, backlog, migration)
+            .map(Self)
+            .map_err(|error| error.to_string())
     }
 
     async fn run(&self, name: &'static str, arguments: Value) -> Result<Vec<String>, Unavailable> {
@@ -91,18 +80,25 @@ impl Backend for Redis {
     }
 
     async fn list(&self, query: Query) -> Result<Page, Unavailable> {
-        let arguments = json!({
-            "agent": query.agent,
-            "owner": query.owner,
-            "context": query.context.map(wire::context),
-            "state": query.state.map(State::number),
-            "from": query.status_from.map(sortable),
-            "after": query.after.map(|(at, id)| sortable(at) + &id),
-            "limit": query.limit,
-        });
-        let found = self.run("list", arguments).await?;
-        let (total, tasks) = found.split_first().ok_or_else(damaged)?;
-        Ok(Page { total: read(total)?, tasks: read_tasks(tasks.as_chunks().0)? })
+        let mut page = Page::default();
+        for (agent, owner) in &query.clients {
+            let arguments = json!({
+                "agent": agent,
+                "owner": owner,
+                "context": query.context.map(wire::context),
+                "state": query.state.map(State::number),
+                "from": query.status_from.map(sortable),
+                "after": query.after.as_ref().map(|(at, id)| sortable(*at) + id),
+                "limit": query.limit,
+            });
+            let found = self.run("list", arguments).await?;
+            let (total, tasks) = found.split_first().ok_or_else(damaged)?;
+            page.total += read::<usize>(total)?;
+            page.tasks.extend(read_tasks(tasks.as_chunks().0)?);
+        }
+        page.tasks.sort_by(|one, other| (other.status_at, &other.id).cmp(&(one.status_at, &one.id)));
+        page.tasks.truncate(query.limit);
+        Ok(page)
     }
 
     async fn unfinished(&self) -> Result<Vec<(Task, Host)>, Unavailable> {

@@ -1,6 +1,7 @@
 //! The SQL that reads tasks and contexts.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
@@ -60,7 +61,8 @@ pub fn list(connection: &Connection, query: &Query) -> Result<Page> {
     let range = format!("FROM tasks INDEXED BY tasks_by_{column} WHERE {column} = ? AND state = ? AND status_at >= ?");
     let (from, (before_time, before_number)) = (query.status_from.unwrap_or(i64::MIN), position(&snapshot, query)?);
     let (mut total, mut newest) = (0, Vec::<(i64, i64)>::new());
-    for (number, state, count) in ranges(&snapshot, query)? {
+    let ranges = query.clients.iter().map(|client| ranges(&snapshot, query, client)).collect::<Result<Vec<_>>>()?;
+    for (number, state, count) in ranges.concat() {
         total += match count.filter(|_| query.status_from.is_none()) {
             _ if !query.wants_total => 0,
             Some(count) => count,
@@ -85,18 +87,22 @@ pub fn list(connection: &Connection, query: &Query) -> Result<Page> {
 }
 
 /// Each holder's or context's number with each state, and the count of such tasks if it is kept.
-fn ranges(connection: &Connection, query: &Query) -> Result<Vec<(i64, u8, Option<i64>)>> {
+fn ranges(
+    connection: &Connection,
+    query: &Query,
+    (agent, owner): &(Arc<str>, Arc<str>),
+) -> Result<Vec<(i64, u8, Option<i64>)>> {
     let mut ranges: Vec<(i64, u8, Option<i64>)> = match query.context {
         None => connection
             .prepare_cached("SELECT holder, state, count FROM holders CROSS JOIN task_counts ON holder = number WHERE agent = ? AND owner = ? AND count > 0")?
-            .query_map([&query.agent, &query.owner], |row| row.try_into())?
+            .query_map([agent, owner], |row| row.try_into())?
             .collect::<Result<_>>()?,
         Some(key) => connection
             .prepare_cached(
                 "SELECT contexts.number, state, NULL FROM contexts CROSS JOIN holders ON holders.number = contexts.holder
                      CROSS JOIN task_counts USING (holder) WHERE digest = ? AND agent = ? AND owner = ? AND count > 0",
             )?
-            .query_map(params![key.0, query.agent, query.owner], |row| row.try_into())?
+            .query_map(params![key.0, agent, owner], |row| row.try_into())?
             .collect::<Result<_>>()?,
     };
     ranges.retain(|(_, state, _)| query.state.is_none_or(|wanted| wanted.number() == *state));
@@ -107,11 +113,13 @@ fn ranges(connection: &Connection, query: &Query) -> Result<Vec<(i64, u8, Option
 fn position(connection: &Connection, query: &Query) -> Result<(i64, i64)> {
     let Some((status_at, id)) = &query.after else { return Ok((i64::MAX, i64::MAX)) };
     let sql = format!("SELECT tasks.number FROM {TASKS} WHERE digest = ? AND id = ? AND agent = ? AND owner = ?");
-    let values = params![digest(id), Packed(&**id), query.agent, query.owner];
-    Ok((
-        *status_at,
-        connection.prepare_cached(&sql)?.query_row(values, |row| row.get(0)).optional()?.unwrap_or(i64::MAX),
-    ))
+    for (agent, owner) in &query.clients {
+        let values = params![digest(id), Packed(&**id), agent, owner];
+        if let Some(number) = connection.prepare_cached(&sql)?.query_row(values, |row| row.get(0)).optional()? {
+            return Ok((*status_at, number));
+        }
+    }
+    Ok((*status_at, i64::MAX))
 }
 
 fn read_task(row: &Row<'_>) -> Result<Task> {

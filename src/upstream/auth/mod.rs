@@ -1,5 +1,11 @@
 //! Credentials toward sources, and the keys of identity providers.
 
+#[cfg(feature = "aws")]
+mod aws;
+mod cache;
 pub mod credentials;
+#[cfg(feature = "google")]
+mod google;
 pub mod issuer;
-pub mod oauth;
+mod oauth;
+pub mod provider;

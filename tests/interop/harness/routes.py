@@ -148,7 +148,7 @@ def chained(inner: Route, scratch: Path) -> Iterator[Route]:
 
 @contextmanager
 def legation(
-    sources: str, token: str, scratch: Path, server: str = ""
+    sources: str, token: str, scratch: Path, server: str = "", env: dict[str, str] | None = None
 ) -> Iterator[tuple[str, str]]:
     """Runs the proxy, and gives its base URL and gRPC address."""
     port, grpc_address = free_port(), f"127.0.0.1:{free_port()}"
@@ -158,7 +158,7 @@ def legation(
         + sources
     )
     base = f"http://127.0.0.1:{port}"
-    with running([binary(), "run", "-c", str(config)], f"{base}/readyz"):
+    with running([binary(), "run", "-c", str(config)], f"{base}/readyz", env):
         yield base, grpc_address
 
 

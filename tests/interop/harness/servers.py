@@ -24,9 +24,11 @@ def free_port() -> int:
 
 
 @contextmanager
-def running(command: Sequence[str], ready: str | int) -> Iterator[None]:
+def running(
+    command: Sequence[str], ready: str | int, env: dict[str, str] | None = None
+) -> Iterator[None]:
     """Runs `command` until the block ends. `ready` is a URL that then answers, or an open port."""
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, env=env) as process:
         try:
             _await_ready(process, ready)
             yield

@@ -58,12 +58,18 @@ impl Authority {
 
     /// An agent at `https://{name}`. With `clients`, it needs a certificate from that authority.
     pub async fn agent(&self, name: &str, clients: Option<&Self>) -> Mock {
+        Self::agent_with(name, &self.issue(name, 2999), clients).await
+    }
+
+    /// The same, showing the certificate and key in `pem`.
+    pub async fn agent_with(name: &str, pem: &str, clients: Option<&Self>) -> Mock {
+        install_ring();
         let verifier = clients.map_or_else(WebPkiClientVerifier::no_client_auth, |clients| {
             WebPkiClientVerifier::builder(clients.roots().into()).build().unwrap()
         });
-        let pem = self.issue(name, 2999).into_bytes();
+        let pem = pem.as_bytes();
         let (chain, key) =
-            (vec![CertificateDer::from_pem_slice(&pem).unwrap()], PrivateKeyDer::from_pem_slice(&pem).unwrap());
+            (vec![CertificateDer::from_pem_slice(pem).unwrap()], PrivateKeyDer::from_pem_slice(pem).unwrap());
         let tls = ServerConfig::builder().with_client_cert_verifier(verifier).with_single_cert(chain, key).unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("https://{name}:{}", listener.local_addr().unwrap().port());

@@ -1,7 +1,7 @@
 //! A `redis-server` of the test's own, with the settings that the manual asks for.
 
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use tempfile::TempDir;
 pub const PASSWORD: &str = "redis-password";
 
 pub struct RedisServer {
-    port: u16,
+    pub port: u16,
     arguments: Vec<String>,
     folder: TempDir,
     child: Option<Child>,
@@ -21,8 +21,24 @@ pub struct RedisServer {
 impl RedisServer {
     pub fn start(arguments: &[&str]) -> Self {
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let arguments = arguments.iter().map(ToString::to_string).collect();
+        let usual =
+            format!("--bind 127.0.0.1 --port {port} --requirepass {PASSWORD} --appendonly yes --appendfsync always");
+        let arguments = usual.split(' ').chain(arguments.iter().copied()).map(String::from).collect();
         let mut server = Self { port, arguments, folder: TempDir::new().unwrap(), child: None };
+        server.restart();
+        server
+    }
+
+    /// It watches `primary` as `main`, and needs two to agree.
+    pub fn sentinel(primary: &Self, has_password: bool) -> Self {
+        let (port, folder) = (super::free_port(), TempDir::new().unwrap());
+        let watch = [format!("monitor main 127.0.0.1 {} 2", primary.port), format!("auth-pass main {PASSWORD}")];
+        let settings =
+            watch.iter().map(String::as_str).chain(["down-after-milliseconds main 1500", "failover-timeout main 3000"]);
+        let password = if has_password { format!("requirepass {PASSWORD}\n") } else { String::new() };
+        let config = String::from_iter(settings.map(|it| format!("sentinel {it}\n"))) + &password;
+        std::fs::write(folder.path().join("conf"), format!("bind 127.0.0.1\nport {port}\n{config}")).unwrap();
+        let mut server = Self { port, arguments: vec!["conf".into(), "--sentinel".into()], folder, child: None };
         server.restart();
         server
     }
@@ -40,8 +56,7 @@ impl RedisServer {
     pub fn restart(&mut self) {
         self.kill();
         let mut command = Command::new(std::env::var("REDIS_SERVER").unwrap_or("redis-server".into()));
-        command.args(["--bind", "127.0.0.1", "--port", &self.port.to_string(), "--requirepass", PASSWORD]);
-        command.args(["--appendonly", "yes", "--appendfsync", "always"]).args(&self.arguments);
+        command.args(&self.arguments);
         self.child =
             Some(command.current_dir(&self.folder).stdout(Stdio::null()).spawn().expect("install redis-server"));
         let answers = |_| {
@@ -60,6 +75,11 @@ impl RedisServer {
         let mut reply = String::new();
         drop(TcpStream::connect(("127.0.0.1", self.port)).and_then(|mut socket| {
             socket.write_all(format!("AUTH {PASSWORD}\r\n{line}\r\nQUIT\r\n").as_bytes())?;
+            // A sentinel knows no QUIT.
+            if self.arguments.iter().any(|it| it == "--sentinel") {
+                socket.shutdown(Shutdown::Write)?;
+            }
+            socket.set_read_timeout(Some(super::PATIENCE))?;
             socket.read_to_string(&mut reply)
         }));
         reply

@@ -1,0 +1,170 @@
+//! Finds the Redis to write to: the one in the URL, or the one that the sentinels name.
+//!
+//! The `redis` crate's own lookup believes the first sentinel that answers, and asks only when connecting. A
+//! primary that has been replaced may take writes for seconds more, and those are lost. So each
+//! sentinel is asked all the time, and the latest failover that any of them knows counts.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, Client, ClientTlsConfig, RedisResult, TlsCertificates};
+use secrecy::ExposeSecret;
+use tokio::sync::watch;
+use url::Url;
+
+use crate::config::{RedisSettings, Sentinels, crypto_provider};
+use crate::store::Unavailable;
+
+/// For a connection, and for each reply. Past it, Redis counts as down.
+const TIMEOUT: Duration = Duration::from_secs(2);
+/// Less than a sentinel takes from beginning a failover to promoting a replica.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+
+/// A host and port.
+pub type Node = (String, u16);
+
+pub struct Primary {
+    settings: RedisSettings,
+    url: Url,
+    /// Each sentinel's last, once it has been asked.
+    answers: watch::Sender<Vec<Option<Result<Answer, String>>>>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Answer {
+    /// It is choosing or promoting a replica, which will not get what is written now.
+    is_failing_over: bool,
+    /// The number of the latest failover that it knows.
+    epoch: u64,
+    primary: Node,
+}
+
+impl Primary {
+    pub fn new(settings: &RedisSettings) -> Result<Arc<Self>, String> {
+        crypto_provider();
+        let unusable = |error: &dyn ToString| format!("cannot use `state.redis_url`: {}", error.to_string());
+        let url = Url::parse(settings.url.expose_secret()).map_err(|error| unusable(&error))?;
+        let answers = watch::Sender::new(vec![None; settings.sentinels.as_ref().map_or(0, |it| it.addresses.len())]);
+        let primary = Self { settings: settings.clone(), url, answers };
+        primary.client(&primary.url).map_err(|error| unusable(&error))?;
+        Ok(Arc::new(primary))
+    }
+
+    /// Never ends, unless there are no sentinels.
+    pub async fn follow(self: Arc<Self>) {
+        let Some(Sentinels { addresses, service }) = &self.settings.sentinels else { return };
+        let follow = async |(position, node): (usize, &Node)| {
+            let mut connection = None;
+            loop {
+                let answer = self.ask(node, service, &mut connection).await;
+                let answer = answer.map_err(|why| format!("{}:{}: {why}", node.0, node.1));
+                let pause = if answer.is_ok() { POLL_INTERVAL } else { RETRY_INTERVAL };
+                self.answers.send_modify(|answers| answers[position] = Some(answer));
+                tokio::time::sleep(pause).await;
+            }
+        };
+        join_all(addresses.iter().enumerate().map(follow)).await;
+    }
+
+    /// Resolves when the sentinels no longer name `node`. While none answers, it serves on.
+    pub async fn moved_from(&self, node: &Node) {
+        let has_moved = |answer: &Answer| answer.is_failing_over || answer.primary != *node;
+        drop(
+            self.answers
+                .subscribe()
+                .wait_for(|answers| answers.iter().flatten().flatten().max().is_some_and(has_moved))
+                .await,
+        );
+    }
+
+    /// Also returns where it is, if the sentinels have said that.
+    pub async fn connect(&self) -> Result<(MultiplexedConnection, Option<Node>), Unavailable> {
+        drop(self.answers.subscribe().wait_for(|answers| answers.iter().all(Option::is_some)).await);
+        let node = self.named()?;
+        let url = node.as_ref().map_or_else(|| Ok(self.url.clone()), |node| self.url_of(node)).map_err(Unavailable)?;
+        Ok((self.open(&url).await?, node))
+    }
+
+    fn named(&self) -> Result<Option<Node>, Unavailable> {
+        let answers = self.answers.borrow();
+        let errors = || Vec::from_iter(answers.iter().flatten().filter_map(|it| it.clone().err())).join("; ");
+        match answers.iter().flatten().flatten().max() {
+            None if !answers.is_empty() => Err(Unavailable(format!("no sentinel names a primary: {}", errors()))),
+            Some(Answer { is_failing_over: true, .. }) => Err(Unavailable("a failover is under way".into())),
+            latest => Ok(latest.map(|answer| answer.primary.clone())),
+        }
+    }
+
+    /// `kept` holds a connection only while that works.
+    async fn ask(
+        &self,
+        node: &Node,
+        service: &str,
+        kept: &mut Option<MultiplexedConnection>,
+    ) -> Result<Answer, String> {
+        let mut connection = match kept.take() {
+            Some(connection) => connection,
+            None => self.open_sentinel(self.url_of(node)?).await.map_err(|error| error.to_string())?,
+        };
+        // In this order, so that the address is no older than the number. Only the second changes in mid-failover.
+        let mut questions = redis::pipe();
+        questions
+            .cmd("SENTINEL")
+            .arg("MASTER")
+            .arg(service)
+            .cmd("SENTINEL")
+            .arg("GET-MASTER-ADDR-BY-NAME")
+            .arg(service);
+        let (facts, primary): (HashMap<String, String>, Node) =
+            questions.query_async(&mut connection).await.map_err(|error| error.to_string())?;
+        *kept = Some(connection);
+        let (epoch, step) = (facts.get("config-epoch").and_then(|it| it.parse().ok()), facts.get("failover-state"));
+        let is_failing_over = step.is_some_and(|step| !matches!(&**step, "none" | "reconf_slaves" | "update_config"));
+        Ok(Answer { is_failing_over, epoch: epoch.unwrap_or_default(), primary })
+    }
+
+    /// One that has no password refuses to be given one.
+    async fn open_sentinel(&self, mut url: Url) -> RedisResult<MultiplexedConnection> {
+        url.set_path("");
+        let mut bare = url.clone();
+        _ = (bare.set_username(""), bare.set_password(None));
+        let mut connection = self.open(&bare).await?;
+        match redis::cmd("PING").exec_async(&mut connection).await {
+            Err(error) if error.code() == Some("NOAUTH") => self.open(&url).await,
+            _ => Ok(connection),
+        }
+    }
+
+    fn url_of(&self, (host, port): &Node) -> Result<Url, String> {
+        let host = if host.parse::<std::net::Ipv6Addr>().is_ok() { format!("[{host}]") } else { host.clone() };
+        let mut url = self.url.clone();
+        let is_set = url.set_host(Some(&host)).is_ok() && url.set_port(Some(*port)).is_ok();
+        is_set.then_some(url).ok_or_else(|| format!("`{host:.64}` is not a host"))
+    }
+
+    async fn open(&self, url: &Url) -> RedisResult<MultiplexedConnection> {
+        let config = AsyncConnectionConfig::new().set_connection_timeout(Some(TIMEOUT));
+        self.client(url)?
+            .get_multiplexed_async_connection_with_config(&config.set_response_timeout(Some(TIMEOUT)))
+            .await
+    }
+
+    fn client(&self, url: &Url) -> RedisResult<Client> {
+        let (RedisSettings { authorities, identity, .. }, pem) =
+            (&self.settings, |text: &str| text.as_bytes().to_vec());
+        let client_tls = identity
+            .as_ref()
+            .map(|(chain, key)| ClientTlsConfig { client_cert: pem(chain), client_key: pem(key.expose_secret()) });
+        match url.scheme() {
+            "rediss" => Client::build_with_tls(
+                url.as_str(),
+                TlsCertificates { root_cert: authorities.as_deref().map(pem), client_tls },
+            ),
+            _ => Client::open(url.as_str()),
+        }
+    }
+}
