@@ -162,14 +162,14 @@ impl Memory {
     }
 
     /// The bytes stay counted until their last clone is dropped.
-    pub fn attach(self, bytes: Vec<u8>) -> Bytes {
-        struct Counted {
-            bytes: Vec<u8>,
+    pub fn attach(self, bytes: impl AsRef<[u8]> + Send + 'static) -> Bytes {
+        struct Counted<T> {
+            bytes: T,
             _memory: Memory,
         }
-        impl AsRef<[u8]> for Counted {
+        impl<T: AsRef<[u8]>> AsRef<[u8]> for Counted<T> {
             fn as_ref(&self) -> &[u8] {
-                &self.bytes
+                self.bytes.as_ref()
             }
         }
         Bytes::from_owner(Counted { bytes, _memory: self })

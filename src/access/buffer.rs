@@ -14,13 +14,13 @@ pub struct Buffer {
     memory: Memory,
     limit: usize,
     never_refused: usize,
-    /// Steps are larger toward a declared length: each one is a copy, and leaves a hole.
-    growth: usize,
+    /// Whether the limit is the body's own length.
+    is_declared: bool,
 }
 
 impl Buffer {
     pub fn for_request(limit: usize, memory: Memory) -> Self {
-        Self { bytes: Vec::new(), memory, limit, never_refused: SMALL_REQUEST_BYTES, growth: 2 }
+        Self { bytes: Vec::new(), memory, limit, never_refused: SMALL_REQUEST_BYTES, is_declared: false }
     }
 
     pub fn for_reply(limit: usize, memory: Memory) -> Self {
@@ -39,8 +39,17 @@ impl Buffer {
     /// Refuses a declared length that cannot fit. Nothing is set aside: declaring costs nothing.
     pub fn expect(&mut self, length: usize) -> Result<(), Overflow> {
         self.allow(length)?;
-        (self.limit, self.growth) = (length, 16);
+        (self.limit, self.is_declared) = (length, true);
         Ok(())
+    }
+
+    /// Most bodies come as one small chunk of their declared length, which then needs no copy.
+    pub fn take_if_whole(&mut self, chunk: &Bytes) -> Option<Bytes> {
+        let is_whole = self.is_declared && self.bytes.is_empty() && chunk.len() == self.limit;
+        (is_whole && chunk.len() <= SMALL_REQUEST_BYTES).then(|| {
+            self.memory.force(chunk.len());
+            std::mem::take(&mut self.memory).attach(chunk.clone())
+        })
     }
 
     pub fn extend(&mut self, chunk: &[u8]) -> Result<(), Overflow> {
@@ -48,9 +57,10 @@ impl Buffer {
         self.allow(needed)?;
         if needed > self.memory.bytes() {
             // Counted down from the limit, so that the last step is not a small one that copies it all again.
-            let mut capacity = self.limit;
-            while capacity / self.growth >= needed {
-                capacity /= self.growth;
+            // Steps are larger toward a declared length: each one is a copy, and leaves a hole.
+            let (mut capacity, growth) = (self.limit, if self.is_declared { 16 } else { 2 });
+            while capacity / growth >= needed {
+                capacity /= growth;
             }
             if capacity > self.never_refused
                 && let Err(overflow) = self.memory.grow(capacity - self.memory.bytes())

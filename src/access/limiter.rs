@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::address::{ADDRESS_BUCKETS, address_bucket, subscriber};
 use super::throttle::Throttle;
 use crate::config::{Config, Policy, Rate};
@@ -136,6 +138,9 @@ impl Limiter {
         Some(ConcurrencyPermit(taken.clone()))
     }
 }
+
+/// Usually those of a caller and of a source.
+pub type Permits = SmallVec<[ConcurrencyPermit; 2]>;
 
 /// A place among the calls in flight, held until it is dropped.
 pub struct ConcurrencyPermit(Arc<AtomicUsize>);

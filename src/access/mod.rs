@@ -23,7 +23,7 @@ pub use callers::{Callers, Standing};
 pub use identity::{AuthError, Identity};
 pub use jwt::Issuers;
 pub use keyring::Keyring;
-pub use limiter::{Bucket, ConcurrencyPermit, Limiter, Limiters};
+pub use limiter::{Bucket, Limiter, Limiters, Permits};
 pub use offload::{is_small, offload};
 pub use pairing::{PairingError, Pairings, offer};
 pub use token::{TokenHash, generate_token, random_hex};

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::net::{TcpStream, UnixStream};
 
-use super::dns::Unresolved;
+use super::dns::{IpAddrs, Unresolved};
 use super::pool::{Stream, Transport};
 use super::tunnel::ProxyServer;
 use super::{AllowedAddrs, ClientTls, Connection, Denied, Descriptor, Dns, Guard, OutboundProxy, SystemRoots};
@@ -94,7 +94,7 @@ impl Dialer {
         self.guard.check_open()?;
         let addresses = match origin.host() {
             Some(host) => self.dns.resolve(host).await?,
-            None => Vec::new(),
+            None => IpAddrs::new(),
         };
         Ok(self.guard.allow(origin, addresses)?)
     }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use hickory_resolver::TokioResolver;
 use hickory_resolver::config::{NameServerConfig, ResolverConfig};
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
+use smallvec::SmallVec;
 use tokio::time::timeout;
 use url::Host;
 
@@ -25,6 +26,8 @@ const MAX_STALE: Duration = Duration::from_secs(3600);
 /// Callers choose the names of their webhooks. Further names are resolved, but not remembered.
 const MAX_KNOWN_NAMES: usize = 20_000;
 
+pub type IpAddrs = SmallVec<[IpAddr; 1]>;
+
 pub struct Dns {
     /// Empty for the system's.
     servers: Vec<SocketAddr>,
@@ -35,7 +38,7 @@ pub struct Dns {
 
 #[derive(Clone)]
 struct Answer {
-    addresses: Vec<IpAddr>,
+    addresses: IpAddrs,
     expires: Instant,
     ask_again: Instant,
 }
@@ -70,10 +73,10 @@ impl Dns {
         &self.servers
     }
 
-    pub(super) async fn resolve(self: &Arc<Self>, host: &Host) -> Result<Vec<IpAddr>, Unresolved> {
+    pub(super) async fn resolve(self: &Arc<Self>, host: &Host) -> Result<IpAddrs, Unresolved> {
         match host {
-            Host::Ipv4(address) => Ok(vec![(*address).into()]),
-            Host::Ipv6(address) => Ok(vec![(*address).into()]),
+            Host::Ipv4(address) => Ok([(*address).into()].into()),
+            Host::Ipv6(address) => Ok([(*address).into()].into()),
             // Boxed, or the lookup's state would sit in every connection's task.
             Host::Domain(name) => {
                 Box::pin(self.look_up(name)).await.map_err(|cause| Unresolved { name: name.clone(), cause })
@@ -81,7 +84,7 @@ impl Dns {
         }
     }
 
-    async fn look_up(self: &Arc<Self>, name: &str) -> Result<Vec<IpAddr>, String> {
+    async fn look_up(self: &Arc<Self>, name: &str) -> Result<IpAddrs, String> {
         let (known, now) = (self.known().get(name).cloned(), Instant::now());
         let addresses = match known.filter(|it| now < it.expires + MAX_STALE) {
             Some(known) if now < known.ask_again => known.addresses,
@@ -99,7 +102,7 @@ impl Dns {
     }
 
     /// An error means that DNS did not say.
-    async fn ask(self: Arc<Self>, name: String) -> Result<Vec<IpAddr>, String> {
+    async fn ask(self: Arc<Self>, name: String) -> Result<IpAddrs, String> {
         // One socket for each address family.
         let _sockets = Descriptor::take().zip(Descriptor::take()).ok_or("no file descriptor is to spare")?;
         let lookup = timeout(LOOKUP_TIMEOUT, self.resolver.as_ref()?.lookup_ip(&*name)).await;
@@ -107,11 +110,11 @@ impl Dns {
             Ok(answers) => answers,
             Err(error) if error.is_no_records_found() => {
                 self.known().remove(&name);
-                return Ok(Vec::new());
+                return Ok(IpAddrs::new());
             }
             Err(error) => return Err(error.to_string()),
         };
-        let (mut addresses, expires) = (Vec::from_iter(answers.iter()), answers.valid_until());
+        let (mut addresses, expires) = (IpAddrs::from_iter(answers.iter()), answers.valid_until());
         // IPv4 first: where IPv6 is broken, it usually fails by silence.
         addresses.sort_by_key(IpAddr::is_ipv6);
         let mut known = self.known();

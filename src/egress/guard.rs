@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use url::Host;
 
+use super::dns::IpAddrs;
 use super::ranges::{Class, behind_nat64, classify};
 use crate::config::{Config, HostRule, Origin};
 
@@ -21,7 +22,7 @@ pub struct Guard {
 #[derive(Clone, Debug)]
 pub struct AllowedAddrs {
     pub(super) origin: Arc<Origin>,
-    pub(super) addresses: Vec<IpAddr>,
+    pub(super) addresses: IpAddrs,
 }
 
 impl AllowedAddrs {
@@ -35,7 +36,7 @@ impl AllowedAddrs {
 
     /// `None` if it is not one of these.
     pub fn only(&self, address: IpAddr) -> Option<Self> {
-        self.addresses.contains(&address).then(|| Self { origin: self.origin.clone(), addresses: vec![address] })
+        self.addresses.contains(&address).then(|| Self { origin: self.origin.clone(), addresses: [address].into() })
     }
 }
 
@@ -75,7 +76,7 @@ impl Guard {
     }
 
     /// One denied address denies the host: otherwise its DNS would choose which one is dialled.
-    pub(super) fn allow(&self, origin: &Arc<Origin>, addresses: Vec<IpAddr>) -> Result<AllowedAddrs, Denied> {
+    pub(super) fn allow(&self, origin: &Arc<Origin>, addresses: IpAddrs) -> Result<AllowedAddrs, Denied> {
         let allowed = AllowedAddrs { origin: origin.clone(), addresses };
         self.confirm(&allowed).map(|()| allowed)
     }

@@ -3,10 +3,10 @@
 
 use std::pin::{Pin, pin};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use http::StatusCode;
-use pingora_timeout::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use super::action::Plan;
 use super::report::Reporter;
@@ -157,7 +157,7 @@ impl AgentClient {
 
     /// For whatever the call waits for. The future is lent, since moving a large one costs every call.
     pub async fn within_deadline<T>(&self, wait: Pin<&mut impl Future<Output = T>>) -> Result<T, UpstreamError> {
-        timeout(self.time_left(), wait).await.map_err(|_| UpstreamError::TimedOut(self.limits.request_timeout))
+        timeout_at(self.deadline, wait).await.map_err(|_| UpstreamError::TimedOut(self.limits.request_timeout))
     }
 
     /// Reserves the rate for the next request.
@@ -192,7 +192,9 @@ impl AgentClient {
         let placement = lazy_timeout(|| self.time_left(), pin!(self.place(plan, recorder, &mut other)))
             .await
             .map_err(|_| too_slow())??;
-        let time_left = Some(self.time_left()).filter(|left| !left.is_zero()).ok_or_else(too_slow)?;
+        if self.deadline <= Instant::now() {
+            return Err(too_slow().into());
+        }
         let sender = Sender {
             upstream: &self.agent.upstream,
             destination: &placement.destination,
@@ -203,7 +205,7 @@ impl AgentClient {
             proxy_id: self.config.public_url.id(),
             buffer: Buffer::for_reply(self.limits.max_response_bytes, self.account.memory()),
         };
-        let answer = timeout(time_left, pin!(sender.send(&plan.endpoint, plan.operation, &plan.outbound))).await;
+        let answer = timeout_at(self.deadline, pin!(sender.send(&plan.endpoint, plan.operation, &plan.outbound))).await;
         Ok(answer.map_err(|_| UpstreamError::TimedOut(self.limits.request_timeout))??)
     }
 

@@ -121,7 +121,8 @@ impl Parser {
             operation if operation.sends() && refs.task_id.is_some() => HostedAction::Continue,
             operation if operation.sends() => {
                 let send = rewritten.insert(Rewritten::hosted_send(request, refs, &self.format, &self.config)?);
-                HostedAction::Start(self.plan(send.request()?, refs, true)?, send.webhook.take())
+                let plan = self.plan(send.request()?, refs, true)?;
+                HostedAction::Start(plan, send.webhook.take())
             }
             _ => match Rewritten::relayed(request, refs, &self.format, &self.config)? {
                 Rewritten { webhook: Some(webhook), .. } => HostedAction::CreateWebhook(webhook),

@@ -8,7 +8,7 @@ use super::client::{AgentClient, take_rate};
 use super::decide::Decision;
 use super::{ProxyError, Reason};
 use crate::a2a::{Operation, ProtocolError};
-use crate::access::{ConcurrencyPermit, Identity, Limiter};
+use crate::access::{Identity, Limiter, Permits};
 use crate::catalog::Agent;
 use crate::runtime::{CallGuard, SharedState, Snapshot};
 use crate::store::{MessageDigest, Store, TaskId};
@@ -98,11 +98,7 @@ async fn open_recorder(
     Ok(recorder)
 }
 
-fn take_concurrency(
-    identity: &Identity,
-    agent: &Agent,
-    request: &CheckedRequest,
-) -> Result<Vec<ConcurrencyPermit>, ProxyError> {
+fn take_concurrency(identity: &Identity, agent: &Agent, request: &CheckedRequest) -> Result<Permits, ProxyError> {
     let (operation, agents) = (request.operation, agent.limiters.iter().map(|limiter| ("agent", &**limiter)));
     if operation.sends() && !identity.account.has_room_to_detach() {
         let message = "the sends that this caller has left running take its whole share of the open files";

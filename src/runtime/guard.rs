@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use super::shared::Phase;
 use super::{SharedState, Snapshot};
 use crate::a2a::Operation;
-use crate::access::{ConcurrencyPermit, Identity};
+use crate::access::{Identity, Permits};
 use crate::catalog::Agent;
 use crate::config::Limits;
 use crate::upstream::Placement;
@@ -22,7 +22,7 @@ pub struct CallGuard {
     operation: Operation,
     granted_in: u64,
     is_attended: AtomicBool,
-    _permits: Vec<ConcurrencyPermit>,
+    _permits: Permits,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -46,7 +46,7 @@ impl CallGuard {
         agent: Arc<Agent>,
         limits: Limits,
         operation: Operation,
-        permits: Vec<ConcurrencyPermit>,
+        permits: Permits,
     ) -> Self {
         Self {
             identity,

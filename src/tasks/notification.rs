@@ -25,5 +25,5 @@ pub fn read(webhook: &Webhook, body: Bytes, mut memory: Memory) -> Result<(Optio
     });
     let body = notification::write(event, webhook.version)?;
     memory.force(body.capacity());
-    Ok((task, memory.attach(body.into())))
+    Ok((task, memory.attach(body)))
 }

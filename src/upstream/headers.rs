@@ -2,6 +2,7 @@
 
 use http::header::CONNECTION;
 use http::{HeaderMap, HeaderName, HeaderValue};
+use smallvec::SmallVec;
 
 use super::Upstream;
 use super::http1::hop;
@@ -42,10 +43,10 @@ impl CallerHeaders {
 
     pub(super) fn write(&self, version: Version, proxy_id: &str, header: &mut impl FnMut(&str, &[u8])) {
         // Lists are joined into one line: some agents read only the first of a repeated header.
-        let (mut extensions, mut via) = (Vec::new(), Vec::new());
+        let (mut extensions, mut via) = (Vec::new(), SmallVec::<[u8; 32]>::new());
         for (name, value) in &self.0 {
             match name.as_str() {
-                "via" => via.extend([value.as_bytes(), b", "]),
+                "via" => via.extend([value.as_bytes(), b", "].concat()),
                 "a2a-extensions" => extensions.push(value.as_bytes()),
                 _ => header(name.as_str(), value.as_bytes()),
             }
@@ -53,6 +54,7 @@ impl CallerHeaders {
         if !extensions.is_empty() {
             header(version.extensions_header(), &extensions.join(&b", "[..]));
         }
-        header("Via", &[&via.concat(), &b"1.1 "[..], proxy_id.as_bytes()].concat());
+        [b"1.1 ", proxy_id.as_bytes()].iter().for_each(|piece| via.extend_from_slice(piece));
+        header("Via", &via);
     }
 }

@@ -4,6 +4,7 @@
 //! unknown fields) stays the JSON text it arrived as, so it is neither copied nor rounded.
 
 mod key;
+mod members;
 mod object;
 mod parse;
 mod string;
@@ -13,7 +14,7 @@ mod tests;
 use std::borrow::Cow;
 
 pub use key::{is_usual_spelling, same_key};
-use object::Member;
+use members::{Member, Members};
 pub use object::Object;
 pub use parse::Strictness;
 use serde::Serialize;

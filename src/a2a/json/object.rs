@@ -4,19 +4,13 @@ use std::borrow::Cow;
 
 use super::Json;
 use super::key::{Fingerprint, same_key};
+use super::members::{Member, Members};
 use crate::a2a::ProtocolError;
 
 /// Keys are asked for in camelCase. Null counts as absent, as in ProtoJSON.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Object<'a> {
-    pub(super) members: Vec<Member<'a>>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Member<'a> {
-    pub fingerprint: Fingerprint,
-    pub key: Cow<'a, str>,
-    pub value: Json<'a>,
+    pub(super) members: Members<'a>,
 }
 
 impl<'a> Object<'a> {
@@ -68,7 +62,8 @@ impl<'a> Object<'a> {
     }
 
     pub fn take(&mut self, key: &str) -> Option<Json<'a>> {
-        Some(self.members.remove(self.position(key)?).value).filter(|value| !value.is_null())
+        let position = self.position(key)?;
+        Some(self.members.remove(position).value).filter(|value| !value.is_null())
     }
 
     /// For a free-form object: only this very spelling, and null is a value.
@@ -151,8 +146,8 @@ impl<'a> Object<'a> {
     }
 
     /// Takes in the members of an object that is being flattened into this one.
-    pub fn absorb(&mut self, inner: Self) -> Result<(), ProtocolError> {
-        for member in inner.members.into_iter().filter(|member| !member.value.is_null()) {
+    pub fn absorb(&mut self, mut inner: Self) -> Result<(), ProtocolError> {
+        for member in inner.members.drain(..).filter(|member| !member.value.is_null()) {
             self.members.retain(|own| {
                 own.fingerprint != member.fingerprint || !(own.value.is_null() || own.value == member.value)
             });
@@ -168,18 +163,18 @@ impl<'a> Object<'a> {
     }
 
     /// Sets each member of `newer`.
-    pub fn overlay(&mut self, newer: Self) {
+    pub fn overlay(&mut self, mut newer: Self) {
         self.members.retain(|own| newer.members.iter().all(|member| member.fingerprint != own.fingerprint));
-        self.members.extend(newer.members);
+        self.members.append(&mut newer.members);
     }
 
-    pub fn into_owned(self) -> Object<'static> {
+    pub fn into_owned(mut self) -> Object<'static> {
         let own = |Member { fingerprint, key, value }| Member {
             fingerprint,
             key: Cow::into_owned(key).into(),
             value: value.into_owned(),
         };
-        Object { members: self.members.into_iter().map(own).collect() }
+        Object { members: Members(self.members.drain(..).map(own).collect()) }
     }
 
     #[inline]
@@ -191,9 +186,9 @@ impl<'a> Object<'a> {
 impl<'a, const N: usize> From<[(&'static str, Json<'a>); N]> for Object<'a> {
     fn from(members: [(&'static str, Json<'a>); N]) -> Self {
         Self {
-            members: members
-                .map(|(key, value)| Member { fingerprint: Fingerprint::of(key), key: key.into(), value })
-                .into(),
+            members: Members(
+                members.map(|(key, value)| Member { fingerprint: Fingerprint::of(key), key: key.into(), value }).into(),
+            ),
         }
     }
 }

@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 
 use super::key::Fingerprint;
-use super::{Json, Member, Object, string};
+use super::{Json, Member, Members, Object, string};
 use crate::a2a::{Code, ProtocolError};
 
 /// Values that are taken apart or checked for repeated keys.
@@ -130,7 +130,7 @@ impl<'a> Parser<'a> {
     }
 
     fn object(&mut self) -> Result<Object<'a>, Stop> {
-        let mut members: Vec<Member<'a>> = Vec::with_capacity(4);
+        let mut members = Members::spare();
         self.sequence(b'}', |parser| {
             parser.count()?;
             let key = parser.key()?.ok_or(Stop::Syntax)?;
@@ -171,7 +171,7 @@ impl<'a> Parser<'a> {
         if self.peek() != Some(b'{') || !IDENTIFYING.contains(&key) {
             return self.leaf(Self::skip);
         }
-        let mut members: Vec<Member<'a>> = Vec::new();
+        let mut members = Members::spare();
         self.sequence(b'}', |parser| {
             let key =
                 parser.key()?.filter(|key| key.starts_with(|it: char| it.is_ascii_lowercase())).unwrap_or_default();

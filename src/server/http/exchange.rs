@@ -149,6 +149,9 @@ impl<'a> Exchange<'a> {
                 self.session.write_continue_response().await.map_err(cut_off)?;
             }
             while let Some(chunk) = self.session.read_request_body().await.map_err(cut_off)? {
+                if let Some(body) = buffer.take_if_whole(&chunk) {
+                    return Ok(body);
+                }
                 buffer.extend(&chunk)?;
             }
             Ok(buffer.freeze())

@@ -16,7 +16,7 @@ use crate::server::http::batch;
 use crate::server::http::exchange::Exchange;
 use crate::telemetry::Span;
 
-pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>, route: CallRoute) {
+pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>, route: CallRoute<'_>) {
     let (mut format, shape) = (route.reply_format(), route.result_shape());
     if let Some(traces) = &snapshot.setup.config.traces {
         exchange.record.span = Some(Box::new(Span::begin(&exchange.request().headers, traces.sample_percent.0)));
@@ -52,7 +52,7 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>, route:
 async fn prepare(
     exchange: &mut Exchange<'_>,
     snapshot: &Snapshot,
-    route: CallRoute,
+    route: CallRoute<'_>,
     format: &mut ReplyFormat,
 ) -> Result<Reserved, ProxyError> {
     let (shared, config) = (exchange.shared, &snapshot.setup.config);

@@ -7,19 +7,19 @@ use crate::access::offload;
 use crate::config::Config;
 use crate::gateway::{Addressee, Admitted, Decoded, Intent, ProxyError, Reason, ResponseItem};
 
-pub enum CallRoute {
+pub enum CallRoute<'a> {
     JsonRpc {
-        agent: String,
+        agent: &'a str,
     },
     Rest {
-        agent: String,
+        agent: &'a str,
         route: rest::Route,
     },
     /// The agent is named in the message. `None` for an unknown method.
     Grpc(Option<Operation>),
     /// A send of the plain task API.
     NewTask {
-        agent: String,
+        agent: &'a str,
         operation: Operation,
     },
     /// A get or cancel of the plain task API, which names no agent.
@@ -29,14 +29,14 @@ pub enum CallRoute {
     },
 }
 
-impl CallRoute {
+impl CallRoute<'_> {
     pub fn intent(&self) -> Intent<'_> {
         let (agent, operation) = match self {
-            Self::JsonRpc { agent } => (Some(&**agent), None),
-            Self::Rest { agent, route } => (Some(&**agent), Some(route.operation())),
+            Self::JsonRpc { agent } => (Some(*agent), None),
+            Self::Rest { agent, route } => (Some(*agent), Some(route.operation())),
             // An unknown method is no cancel, which is all that admission asks.
             Self::Grpc(operation) => (None, operation.or(Some(Operation::GetTask))),
-            Self::NewTask { agent, operation } => (Some(&**agent), Some(*operation)),
+            Self::NewTask { agent, operation } => (Some(*agent), Some(*operation)),
             Self::Task { operation, .. } => (None, Some(*operation)),
         };
         Intent { agent, operation, needs_token: matches!(self, Self::NewTask { .. } | Self::Task { .. }) }

@@ -23,15 +23,20 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>) {
     let uri = exchange.request().uri.clone();
     let method = &exchange.request().method;
     let config = &snapshot.setup.config;
-    let route = match (Route::under(config.public_url.prefix(), uri.path()), config.catalog.default_agent.as_deref()) {
-        (Some(Route::Root), _) if config.catalog.page && method != Method::POST && exchange.accepts("text/html") => {
+    let default_agent;
+    let route = match Route::under(config.public_url.prefix(), uri.path()) {
+        Some(Route::Root) if config.catalog.page && method != Method::POST && exchange.accepts("text/html") => {
             Some(Route::Root)
         }
-        (Some(Route::Root), default_agent) => default_agent.map(Route::Call),
-        (route, _) => route,
+        Some(Route::Root) => {
+            // A copy, since a call lets go of its snapshot.
+            default_agent = config.catalog.default_agent.clone();
+            default_agent.as_deref().map(Route::Call)
+        }
+        route => route,
     };
     let call_route = match route {
-        Some(Route::Call(agent)) if method == Method::POST => Ok(CallRoute::JsonRpc { agent: agent.into() }),
+        Some(Route::Call(agent)) if method == Method::POST => Ok(CallRoute::JsonRpc { agent }),
         Some(Route::Hook(key)) if method == Method::POST => {
             return Box::pin(hooks::answer(exchange, &snapshot, key)).await;
         }
@@ -47,7 +52,7 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>) {
         Some(Route::Call(_) | Route::Hook(_) | Route::Pair(_) | Route::Search | Route::Explore) => Err(vec!["POST"]),
         Some(Route::Api(route)) => route.call_route(method, exchange.accepts(sse::CONTENT_TYPE)),
         Some(Route::Rest(agent, path)) => {
-            rest::Route::find(method, path, uri.query()).map(|route| CallRoute::Rest { agent: agent.into(), route })
+            rest::Route::find(method, path, uri.query()).map(|route| CallRoute::Rest { agent, route })
         }
         _ => Err(vec!["GET", "HEAD"]),
     };

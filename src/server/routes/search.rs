@@ -32,7 +32,7 @@ pub async fn in_account(
     let (account, snapshot) = (principal.account(snapshot, record), snapshot.clone());
     let caller = principal.require_token().ok().map(|identity| identity.caller.clone());
     let Document { body, etag } = account.search(move || search(&snapshot, caller.as_deref())).await??;
-    Ok(Document { body: account.take(body.len())?.attach(body.into()), etag })
+    Ok(Document { body: account.take(body.len())?.attach(body), etag })
 }
 
 impl Query {

@@ -35,12 +35,12 @@ impl<'a> Route<'a> {
     }
 
     /// The call that this is, or else the methods that the route takes.
-    pub fn call_route(self, method: &Method, streams: bool) -> Result<CallRoute, Vec<&'static str>> {
+    pub fn call_route(self, method: &Method, streams: bool) -> Result<CallRoute<'a>, Vec<&'static str>> {
         let task = |id, operation| CallRoute::Task { id: percent_decode_str(id).decode_utf8_lossy().into(), operation };
         match (self, method) {
             (Self::Start(agent), &Method::POST) => {
                 let operation = if streams { Operation::SendStreaming } else { Operation::Send };
-                Ok(CallRoute::NewTask { agent: agent.into(), operation })
+                Ok(CallRoute::NewTask { agent, operation })
             }
             (Self::Task(id), &Method::GET) => Ok(task(id, Operation::GetTask)),
             (Self::Task(id), &Method::DELETE) => Ok(task(id, Operation::CancelTask)),

@@ -141,11 +141,15 @@ impl Response {
         if let Some(length) = self.head.length {
             buffer.expect(length)?;
         }
-        while let Some(chunk) = self.chunk().await? {
-            buffer.extend(&chunk)?;
-        }
+        let body = loop {
+            match self.chunk().await? {
+                Some(chunk) if let Some(body) = buffer.take_if_whole(&chunk) => break body,
+                Some(chunk) => buffer.extend(&chunk)?,
+                None => break buffer.freeze(),
+            }
+        };
         self.finish();
-        match (buffer.freeze(), decoded) {
+        match (body, decoded) {
             (body, None) => Ok(body),
             (body, Some(decoded)) => {
                 Box::pin(offload(body.len() * MAX_GZIP_RATIO, move || inflate(&body, decoded))).await
