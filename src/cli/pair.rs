@@ -58,6 +58,7 @@ pub fn pair(command: Pair) -> Result<(), Errors> {
 
 async fn new(caller: &str, path: &Path) -> Result<(), Errors> {
     let config = config::load(path, None, &mut Inputs::default())?;
+    let caller = &*config.aliases.callers.resolve(caller);
     if caller == ANONYMOUS || !config.callers.get(caller).is_some_and(|it| it.enabled) {
         return Err(format!("the config has no enabled [callers.{caller}]; add one with its `agents`").into());
     }
@@ -70,10 +71,12 @@ async fn list(path: &Path) -> Result<(), Errors> {
     let mut pairings = store::open_pairings(&config::load_state(path)?)?.pairings(None).await?.unwrap_or_default().1;
     pairings.retain(|it| it.is_redeemed || it.at > Utc::now().timestamp());
     pairings.sort_by_key(|it| it.at);
+    // The list is also wanted while the config has an error.
+    let aliases = config::load(path, None, &mut Inputs::default()).map(|it| it.aliases).unwrap_or_default();
     let rows = pairings.into_iter().map(|it| {
         let at = DateTime::from_timestamp(it.at, 0).unwrap_or_default().to_rfc3339_opts(SecondsFormat::Secs, true);
         let state = if it.is_redeemed { format!("paired {at}") } else { format!("code until {at}") };
-        [it.id, it.caller, state, it.device.unwrap_or_default()]
+        [it.id, aliases.callers.resolve(&it.caller).into(), state, it.device.unwrap_or_default()]
     });
     Ok(table::print(["ID", "CALLER", "STATE", "DEVICE"], rows)?)
 }

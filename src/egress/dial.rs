@@ -119,6 +119,7 @@ impl Dialer {
         };
         let mut cause = "it has no usable address".to_owned();
         let addresses = destination.addresses.iter().take(MAX_ADDRESSES_TRIED).copied().map(Some);
+        // A Unix socket has no address, and gets one attempt.
         for address in addresses.chain(origin.host().is_none().then_some(None)) {
             match tokio::time::timeout(CONNECT_TIMEOUT, self.open(&origin, address, protocol)).await {
                 Ok(Ok(transport)) => {

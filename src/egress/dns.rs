@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use hickory_resolver::TokioResolver;
-use hickory_resolver::config::{NameServerConfig, ResolverConfig};
+use hickory_resolver::config::{LookupIpStrategy, NameServerConfig, ResolverConfig};
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
 use smallvec::SmallVec;
 use tokio::time::timeout;
@@ -60,6 +60,8 @@ impl Dns {
         };
         let resolver = builder.and_then(|mut builder| {
             builder.options_mut().negative_max_ttl = Some(MAX_NEGATIVE_TTL);
+            // When both queries fail, the first one's error counts, and most names have no IPv6 address.
+            builder.options_mut().ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
             builder.build()
         });
         Self {

@@ -36,11 +36,10 @@ pub(super) struct ProxyServer {
 impl OutboundProxy {
     pub fn read(config: &Config, inputs: &mut Inputs, warnings: &mut Diagnostics) -> Option<Arc<Self>> {
         let (url, place) = (config.egress.proxy.as_ref().filter(|it| !it.is_blank())?, config.place.at("egress.proxy"));
-        let server =
-            url.resolve(&place, inputs).and_then(|url| ProxyServer::parse(url.expose_secret())).map_err(|why| {
-                let fix = "write http://[USER:PASSWORD@]HOST:PORT, and percent-encode any / ? # or @ in the password";
-                place.says(why).adding("nothing that needs it is reached").fix(fix)
-            });
+        let form = "write http://[USER:PASSWORD@]HOST:PORT, and percent-encode any / ? # or @ in the password";
+        let url = url.resolve(&place, inputs).map_err(|why| (why, "restore the secret, or remove the key"));
+        let server = url.and_then(|url| ProxyServer::parse(url.expose_secret()).map_err(|why| (why, form)));
+        let server = server.map_err(|(why, fix)| place.says(why).adding("nothing that needs it is reached").fix(fix));
         let exceptions = config.egress.no_proxy.iter().map(|rule| rule.0.clone()).collect();
         Some(Arc::new(Self { server: warnings.keep(server), exceptions }))
     }

@@ -142,10 +142,11 @@ impl AgentClient {
         let is_own_fault = |status: StatusCode| status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
         let has_failed = match outcome {
             Ok(Response { content: Content::Whole(ResponseItem::Error(error, _)), status, .. }) => {
-                is_own_fault(*status) || is_own_fault(error.status(Binding::Rest))
+                is_own_fault(*status) || is_own_fault(error.code.status(Binding::Rest))
             }
             Ok(_) => false,
             Err(SendError::Upstream(UpstreamError::Status { status, .. })) if is_own_fault(*status) => true,
+            Err(SendError::Upstream(UpstreamError::TimedOut(_))) => true,
             Err(SendError::Upstream(error)) if error.fault() == Fault::Failure => true,
             Err(SendError::Malformed(error)) if !error.is_inexpressible() => true,
             Err(_) => return,

@@ -114,7 +114,8 @@ impl ProxyError {
     }
 
     pub fn no_card() -> Self {
-        Self::new(Reason::NoCard, "the agent's card has not been fetched yet").retry_after(Duration::from_secs(1))
+        Self::new(Reason::NoCard, "the agent's card has not been fetched yet; the call was not sent")
+            .retry_after(Duration::from_secs(1))
     }
 
     #[must_use]

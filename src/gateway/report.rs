@@ -13,7 +13,7 @@ use crate::a2a::Code;
 use crate::access::SMALL_REQUEST_BYTES;
 use crate::catalog::Agent;
 use crate::telemetry::RequestId;
-use crate::upstream::Fault;
+use crate::upstream::{Fault, UpstreamError};
 
 const MAX_LETTERS: usize = 400;
 
@@ -56,7 +56,9 @@ impl Reporter {
             }
             Err(SendError::Upstream(error)) if explanation.is_some() => (error.to_string(), explanation, error.fault()),
             // The refusal that the caller gets has logged this already.
-            Err(SendError::Upstream(error)) if error.fault() != Fault::Refusal => {
+            Err(SendError::Upstream(error))
+                if error.fault() != Fault::Refusal || matches!(error, UpstreamError::TimedOut(_)) =>
+            {
                 return upstream.set_last_error(error.to_string(), error.fault());
             }
             _ => return,

@@ -174,6 +174,6 @@ fn agent_error(mut error: Error, verbatim: Option<Bytes>) -> Result<ResponseItem
     if let Some(status) = statuses.find(|status| UpstreamError::refuses_credential(*status)) {
         return Err(UpstreamError::Status { status, retry_after: None }.into());
     }
-    let has_changed = repair::drop_stack_trace(&mut error);
+    let has_changed = repair::drop_stack_trace(&mut error, verbatim.as_deref().unwrap_or_default());
     Ok(ResponseItem::Error(error, verbatim.filter(|_| !has_changed)))
 }

@@ -44,6 +44,8 @@ pub struct TaskOwnership {
     pub(super) owners: Vec<Context>,
     /// The one that the call takes place in, as far as is known before the agent answers.
     conversation: Option<ContextKey>,
+    /// With `session_header`, the context that a send names, which is to be its task's too.
+    pub(super) session_context: Option<Arc<str>>,
     pub(super) upstream: Arc<Upstream>,
     aliases: Arc<Aliases>,
 }
@@ -113,6 +115,8 @@ impl TaskOwnership {
             ownership.place(&home);
         }
         ownership.conversation = ownership.task.as_ref().and_then(Task::context_key).or(first_named);
+        let has_sessions = agent.upstream.source.session_header.is_some();
+        ownership.session_context = named.first().filter(|_| has_sessions).map(|id| Arc::from(&**id));
         let of_context = ownership.owners.iter().map(|it| &it.holder).find(|it| ownership.is_same_client(it));
         if let Some(holder) = ownership.task.as_ref().map(|task| &task.holder).or(of_context).cloned() {
             ownership.take_names(&holder);
@@ -122,8 +126,10 @@ impl TaskOwnership {
 
     /// The value of `session_header`. Agents that keep sessions depend on it, so it cannot change.
     pub fn session(&self) -> Option<String> {
-        let conversation = self.upstream.source.session_header.as_ref().and(self.conversation)?;
-        Some(hex::encode(Sha256::new_with_prefix(conversation.to_bytes()).chain_update(&*self.holder.owner).finalize()))
+        self.upstream.source.session_header.as_ref()?;
+        let mut digest = Sha256::new();
+        self.conversation.iter().for_each(|key| digest.update(key.to_bytes()));
+        Some(hex::encode(digest.chain_update(&*self.holder.owner).finalize()))
     }
 
     /// This view, and then the same under each former name of its agent and owner.
@@ -162,7 +168,7 @@ impl TaskOwnership {
         let (Holder { agent, source, .. }, replica) = (&*self.holder, self.upstream.replicas.only().cloned());
         let holder =
             Arc::new(Holder { agent: apart(agent), source: apart(source), replica, ..Holder::clone(&self.holder) });
-        Self { holder, task: None, contexts: Vec::new(), owners: Vec::new(), ..self.clone() }
+        Self { holder, task: None, contexts: Vec::new(), owners: Vec::new(), session_context: None, ..self.clone() }
     }
 
     /// A lone address gets every call, wherever a record was made.
@@ -218,6 +224,7 @@ impl TaskOwnership {
             contexts: Vec::new(),
             owners: Vec::new(),
             conversation: None,
+            session_context: None,
             upstream: upstream.clone(),
             aliases: identity.caller.aliases.clone(),
         }

@@ -8,7 +8,7 @@ use super::{OwnershipError, TaskOwnership};
 use crate::a2a::{State, TaskUpdate};
 use crate::store::{Claim, Claimed, ContextKey, Creation, MAX_ID_BYTES, MessageDigest, Recorded, Store};
 use crate::store::{Task, TaskId, TaskKind, Unavailable, Webhook};
-use crate::upstream::MessageHold;
+use crate::upstream::{Fault, MessageHold};
 
 /// A read renews a record's retention if that was last done this long ago.
 const RENEWAL_SECS: i64 = 3600;
@@ -138,7 +138,7 @@ impl Recorder {
 
     /// Records what a reply shows, before the caller sees it. If the store fails, the record waits in its backlog.
     pub async fn observe(&mut self, update: TaskUpdate) -> Result<(), Withheld> {
-        let context_id = update.context_id.filter(|id| id.len() <= MAX_ID_BYTES);
+        let context_id = self.in_session(update.context_id.filter(|id| id.len() <= MAX_ID_BYTES));
         let known = self.ownership.task.as_ref();
         let is_new_context =
             |id: &&str| known.and_then(|task| task.context_id.as_deref()) != Some(id) && self.message.is_some();
@@ -186,6 +186,17 @@ impl Recorder {
         if let Some(known) = self.ownership.task.as_ref().filter(|task| is_stale(task)) {
             self.store.update(Task { state: State::UNSPECIFIED, messages: Vec::new(), ..known.clone() }).await;
         }
+    }
+
+    /// The context to record for a reply that names `told`. Later calls find their session by it.
+    fn in_session(&self, told: Option<String>) -> Option<String> {
+        let Some(named) = self.ownership.session_context.as_deref() else { return told };
+        if !self.has_reply && told.as_deref().is_some_and(|told| ContextKey::of(told) != ContextKey::of(named)) {
+            let error = "it replaced a send's `contextId`, so calls about that task go to another session";
+            tracing::warn!(agent = &*self.ownership.holder.agent, error, "an agent does not suit `session_header`");
+            self.ownership.upstream.set_last_error(error.into(), Fault::Refusal);
+        }
+        told.or_else(|| Some(named.into()))
     }
 
     /// Whether a read has brought a task with the recorded id, in another context.

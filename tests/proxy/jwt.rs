@@ -284,6 +284,7 @@ async fn the_example_admits_each_providers_access_tokens_and_no_others() {
         (&keycloak, json!({ "aud": "account" }), 401),
         (&keycloak, json!({ "realm_access": "agents", "roles": ["agents"] }), 401),
         (&entra, json!({}), 200),
+        (&entra, json!({ "roles": ["may not Agents.Call"] }), 403),
         (&entra, json!({ "roles": null, "scp": "Agents.Call" }), 403),
     ];
     for (claims, changes, status) in cases {

@@ -111,3 +111,15 @@ async fn the_guard_still_decides_and_nothing_goes_around_a_proxy_that_fails() {
     }
     assert_eq!(peer.calls().len(), 1);
 }
+
+#[tokio::test]
+#[ignore = "needs tinyproxy"]
+async fn add_looks_at_a_peer_through_it_and_passes_over_a_former_name() {
+    let (outbound, peer, files) = (Tinyproxy::start().await, Mock::gateway(&["ops"]).await, Workspace::new());
+    let renamed = source("agents.notes", "http://127.0.0.1:9") + "aliases = [\"zeroclaw\"]\n";
+    let add = ["add", "-c", "a.toml", &peer.url];
+    let outcome = files.write("a.toml", renamed.clone() + &outbound.table("wrong")).run_beside(&add).await;
+    assert!(outcome.code == 1 && peer.fetches().is_empty(), "{}", outcome.stderr);
+    let outcome = files.write("a.toml", renamed + &outbound.table("open-sesame")).run_beside(&add).await;
+    assert!(outcome.code == 0 && outbound.has_tunnelled_to(&peer.url), "{}", outcome.stderr);
+}

@@ -269,15 +269,20 @@ async fn messages_that_stall_or_never_end_are_no_answer() {
 async fn an_error_loses_its_stack_trace_and_keeps_the_rest() {
     let agent = Mock::speaking("JSONRPC", "0.3").await;
     let proxy = Proxy::before(&agent).await;
-    let data = json!({ "stack": "at /srv/app.js:1", "retry": 5, "cause": [{ "stack_trace": ["/srv/lib.py"] }] });
-    let reply = json!({ "jsonrpc": "2.0", "id": 7, "error": { "code": -32603, "message": "it threw", "data": data } });
+    let (python, node) =
+        ("Traceback (most recent call last):\n  File \"/srv/a.py\"", "it threw\n    at f (/srv/a.js:1:1)");
+    let causes = json!([{ "stack_trace": ["/srv/lib.py"] }, { "details": python }, { "stack": "prod-eu" }]);
+    let data = json!({ "stack": "at /srv/app.js:1", "retry": 5, "cause": causes });
+    let error = json!({ "code": -32603, "message": node, "data": data, "stack": node });
+    let reply = json!({ "jsonrpc": "2.0", "id": 7, "error": error });
     for (content_type, body) in
         [("application/json", reply.to_string()), ("text/event-stream", format!("data: {reply}\n\n"))]
     {
         serve(&agent, content_type, body);
         for (version, streams) in [("1.0", false), ("1.0", true), ("0.3", false), ("0.3", true)] {
             let text = proxy.call("notes", &call(version, streams)).await.text;
-            assert!(text.contains(r#""retry":5"#) && !text.contains("/srv/"), "{text}");
+            let is_kept = [r#""retry":5"#, "prod-eu", "it threw"].iter().all(|it| text.contains(it));
+            assert!(is_kept && !text.contains("/srv/"), "{text}");
         }
     }
 }

@@ -124,7 +124,8 @@ async fn a_replica_that_fails_its_sends_is_rested_unless_it_is_the_last() {
         let error = json!({ "jsonrpc": "2.0", "id": seen.json["id"], "error": { "code": -32603, "message": "no" } });
         ([("content-type", "text/event-stream")], format!("data: {error}\n\n")).into_response()
     };
-    let ways: [fn(&Seen) -> _; 4] = [
+    let ways: [fn(&Seen) -> _; 5] = [
+        |seen| (StatusCode::FAILED_DEPENDENCY, failure(seen, -32055)).into_response(),
         |_| StatusCode::SERVICE_UNAVAILABLE.into_response(),
         |_| "nonsense".into_response(),
         |seen| failure(seen, -32603),
@@ -149,6 +150,19 @@ async fn a_replica_that_fails_its_sends_is_rested_unless_it_is_the_last() {
         assert!(bad.calls().len() > 3);
         assert_eq!(proxy.status_of("notes").await["state"], "down");
     }
+}
+
+#[tokio::test]
+async fn a_source_whose_sends_all_time_out_is_down() {
+    let agent = Mock::agent().await;
+    let brief = "policy = \"brief\"\n[policies.brief]\nrequest_timeout_secs = 1\n";
+    let proxy = Proxy::start(&(source("agents.notes", &agent.url) + brief + TESTER)).await;
+    let call = send("hang");
+    for answer in futures_util::future::join_all([(); 3].map(|()| proxy.call("notes", &call))).await {
+        answer.assert_refused(504, "UPSTREAM_TIMEOUT");
+    }
+    let status = proxy.status_of("notes").await;
+    assert!(status["state"] == "down" && status["last_error"] == "no reply within 1 s", "{status}");
 }
 
 #[tokio::test]

@@ -57,3 +57,21 @@ async fn a_hosted_conversation_has_a_session_though_its_agent_gets_no_context() 
     proxy.call("notes", &send("completed")).await.assert_result();
     assert_ne!(session(&agent), first);
 }
+
+#[tokio::test]
+async fn a_task_without_a_context_keeps_its_session_and_one_in_another_context_is_reported() {
+    let agent = Mock::agent().await;
+    let proxy = Proxy::start(&(private_source("agents.notes", &agent.url) + KEYS + TESTER)).await;
+    let task = |id| json!({ "id": id, "status": { "state": "TASK_STATE_INPUT_REQUIRED" } });
+    agent.answer(move |seen| success(seen, json!({ "task": task("t1") })));
+    proxy.call("notes", &send("hi")).await.assert_result();
+    let first = session(&agent);
+    proxy.call("notes", &with_message(send("more"), json!({ "taskId": "t1" }))).await.assert_result();
+    assert_eq!(session(&agent), first);
+
+    let mut other = task("t2");
+    other["contextId"] = json!("its-own");
+    agent.answer(move |seen| success(seen, json!({ "task": other })));
+    proxy.call("notes", &send("hi")).await.assert_result();
+    assert!(proxy.status_of("notes").await["last_error"].to_string().contains("another session"));
+}

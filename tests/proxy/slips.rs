@@ -24,6 +24,10 @@ fn a_slip_is_named() {
         ("a.toml", peer.replace('*', "a, b"), "can match nothing"),
         ("a.toml", "[server]\ncors_origins = [\"https://*.a.example\"]".into(), "without a wildcard"),
         ("a.toml", "[egress]\nallowed_private_hosts = [\".corp\"]".into(), "*.domain"),
+        ("a.toml", format!("{agent}aliases = \"memo\""), "write a list"),
+        ("a.yaml", "egress:\n  no_proxy: a,b".into(), "write a list"),
+        ("a.toml", format!("{agent}replicas = 3"), "one of the words"),
+        ("a.toml", peer.replace("p.example", "p.example/runtimes/arn:aws:a/b"), "%3A"),
         ("a.toml", "include = [\"*.{yaml,yml}\"]".into(), "no braces"),
     ];
     for (name, text, cause) in cases {

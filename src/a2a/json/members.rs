@@ -36,7 +36,7 @@ impl Drop for Members<'_> {
     fn drop(&mut self) {
         if (4..=MAX_SPARE_CAPACITY).contains(&self.0.capacity()) {
             // Collecting into the same type keeps the allocation, and sheds the lifetime.
-            let empty = std::mem::take(&mut self.0).into_iter().filter_map(|_| None).collect();
+            let empty = std::mem::take(&mut self.0).into_iter().map_while(|_| None).collect();
             _ = SPARE.try_with(|spare| {
                 let mut spare = spare.borrow_mut();
                 if spare.len() < MAX_SPARE_LISTS {

@@ -1,7 +1,6 @@
 //! Errors and other things that agents say in no form of A2A's.
 
 use http::StatusCode;
-use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
 use crate::a2a::{Binding, Code, Error, Operation, sse};
@@ -34,26 +33,6 @@ pub fn read_error(body: &[u8], status: StatusCode, binding: Binding, operation: 
         _ => return None,
     };
     Some(Error::foreign(code, cut(&words(&json)?)))
-}
-
-/// A stack trace shows callers the agent's files and code. Returns whether its data had one.
-pub fn drop_stack_trace(error: &mut Error) -> bool {
-    fn drop_from(json: &mut Value) -> bool {
-        const KEYS: [&[u8]; 5] = [b"stack", b"stacktrace", b"stackentries", b"traceback", b"backtrace"];
-        let (has_dropped, inner): (_, Vec<_>) = match json {
-            Value::Object(fields) => {
-                let before = fields.len();
-                fields.retain(|key, _| !KEYS.contains(&&*letters(key.as_bytes())));
-                (fields.len() < before, fields.values_mut().collect())
-            }
-            Value::Array(items) => (false, items.iter_mut().collect()),
-            _ => return false,
-        };
-        inner.into_iter().fold(has_dropped, |has_dropped, it| drop_from(it) | has_dropped)
-    }
-    let data = error.data.as_ref().and_then(|data| parse(data.get().as_bytes()));
-    let cleaned = data.and_then(|mut data| drop_from(&mut data).then_some(data));
-    cleaned.map(|data| error.data = to_raw_value(&data).ok()).is_some()
 }
 
 /// What a body that is no A2A says, for the operator. Markup says nothing.
@@ -89,11 +68,11 @@ pub fn is_keep_alive(event: &[u8]) -> bool {
         || matches!(data.trim_ascii(), b"{}" | b"null" | b"\"\"")
 }
 
-fn letters(text: &[u8]) -> Vec<u8> {
+pub(super) fn letters(text: &[u8]) -> Vec<u8> {
     text.iter().filter(|it| it.is_ascii_alphabetic()).map(u8::to_ascii_lowercase).collect()
 }
 
-fn parse(body: &[u8]) -> Option<Value> {
+pub(super) fn parse(body: &[u8]) -> Option<Value> {
     serde_json::from_slice(Some(body).filter(|body| body.len() <= MAX_BODY_BYTES)?).ok()
 }
 

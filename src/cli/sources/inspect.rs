@@ -13,11 +13,11 @@ use super::location::Location;
 use super::token::Token;
 use crate::catalog::CATALOG_PATH;
 use crate::cli::Errors;
-use crate::config::{self, Address, Inputs, is_valid_name};
-use crate::egress::{Denied, DialError, Dialer, Dns, Guard, SystemRoots, looks_internal};
+use crate::config::{self, Address, Config, Diagnostics, Inputs, is_valid_name};
+use crate::egress::{Denied, DialError, Dialer, Dns, Guard, OutboundProxy, SystemRoots, looks_internal};
 use crate::gateway;
 use crate::runtime::Setup;
-use crate::upstream::{HttpClient, UpstreamError};
+use crate::upstream::{HttpClient, Network, UpstreamError};
 
 /// A server's list may hold each agent's whole prompt.
 const MAX_REPLY_BYTES: usize = 16 << 20;
@@ -26,6 +26,8 @@ pub struct Inspector<'a> {
     roots: SystemRoots,
     direct: Dialer,
     guarded: Dialer,
+    /// The config that is being added to, with its way to peers.
+    egress: Option<(&'a Config, Dialer)>,
     pub token: Option<&'a Token>,
 }
 
@@ -36,17 +38,22 @@ pub enum Failure {
 }
 
 impl<'a> Inspector<'a> {
-    pub fn new(token: Option<&'a Token>) -> Result<Self, Errors> {
-        let (roots, dns) = (SystemRoots::read()?, Arc::new(Dns::new(Vec::new())));
+    pub fn new(token: Option<&'a Token>, config: Option<&'a Config>) -> Result<Self, Errors> {
+        let roots = SystemRoots::read()?;
+        let egress = config.map(|config| {
+            let proxy = OutboundProxy::read(config, &mut Inputs::default(), &mut Diagnostics::default());
+            (config, Network::new(config, &roots, proxy.as_ref(), None).peers)
+        });
+        let dns = egress.as_ref().map_or_else(|| Arc::new(Dns::new(Vec::new())), |(_, peers)| peers.dns.clone());
         let (direct, guarded) =
             (Dialer::new(&roots, &dns, Guard::for_agents()), Dialer::new(&roots, &dns, Guard::default()));
-        Ok(Self { roots, direct, guarded, token })
+        Ok(Self { roots, direct, guarded, egress, token })
     }
 
     pub async fn inspect(&self, location: Location) -> Result<Entry, Failure> {
         let base_url = &location.base_url;
         let is_private = self.is_private(base_url).await.map_err(Failure::Unusable)?;
-        let setup = self.setup(&location).map_err(Failure::Unusable)?;
+        let setup = self.setup(&location).await.map_err(Failure::Unusable)?;
         let catalog = setup.discover().await;
         let section = catalog.sections().values().next();
         let section = section.ok_or_else(|| Failure::Unusable(setup.warnings.lines().join("; ")))?;
@@ -88,12 +95,12 @@ impl<'a> Inspector<'a> {
         headers.extend(body.map(|_| ("Content-Type", "application/json".into())));
         headers.extend(self.token.map(|token| ("Authorization", format!("Bearer {}", token.secret.expose_secret()))));
         let (method, body) = (if body.is_some() { "POST" } else { "GET" }, body.map(str::as_bytes));
-        let get = HttpClient::get(&self.direct, address);
+        let get = HttpClient::get(self.way_to_peer(address).await.unwrap_or(&self.direct), address);
         HttpClient { method, headers: &headers, body, max_reply_bytes: MAX_REPLY_BYTES, ..get }.exchange().await
     }
 
     /// A config that has only this source, and is never written.
-    fn setup(&self, location: &Location) -> Result<Setup, String> {
+    async fn setup(&self, location: &Location) -> Result<Setup, String> {
         let mut source = Value::from_iter(location.settings());
         source["published"] = json!(true);
         if let Some(token) = self.token {
@@ -101,9 +108,22 @@ impl<'a> Inspector<'a> {
         }
         let section = if location.base_url.origin().host().is_some() { "peers" } else { "agents" };
         let text = json!({ "egress": { "allow_private_hosts": true }, section: { "found": source } }).to_string();
-        let config =
+        let mut config =
             config::load_text(Path::new("its table.yaml"), text).map_err(|errors| errors.lines().join("; "))?;
+        if let Some((target, _)) = self.egress {
+            config.egress.dns_servers = target.egress.dns_servers.clone();
+            if self.way_to_peer(&location.base_url).await.is_some() {
+                // Its place says where a secret's file is.
+                (config.egress, config.place) = (target.egress.clone(), target.place.clone());
+            }
+        }
         Ok(Setup::build(Arc::new(config), &self.roots, None, &mut Inputs::default()))
+    }
+
+    /// `None` if the config lets no peer be there. It is then reached as a local agent would be.
+    async fn way_to_peer(&self, address: &Address) -> Option<&Dialer> {
+        let (_, peers) = self.egress.as_ref().filter(|_| address.origin().host().is_some())?;
+        peers.resolve_allowed(address.origin()).await.is_ok().then_some(peers)
     }
 
     /// Whether the guard would deny it to a peer.

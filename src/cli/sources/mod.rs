@@ -52,7 +52,7 @@ impl Findings {
             let why = "the token would go to several servers; give one here, and the others to `legation add`";
             return Err(why.to_owned().into());
         }
-        let inspector = Inspector::new(token.as_ref())?;
+        let inspector = Inspector::new(token.as_ref(), config)?;
         let search = async |url: &Result<Address, String>| match url {
             Ok(url) => search::search(&inspector, url).await,
             Err(why) => vec![Err(why.clone())],
@@ -109,7 +109,7 @@ impl Findings {
         }
         let is_free = |name: &String| {
             self.entries.iter().all(|known| known.name != *name)
-                && config.is_none_or(|config| !config.sources.contains_key(name))
+                && config.is_none_or(|config| !config.sources.contains_key(&*config.aliases.sources.resolve(name)))
         };
         let name = entry::numbered(&entry.name).find(is_free).unwrap_or_default();
         entry.name = name;

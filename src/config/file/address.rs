@@ -226,6 +226,7 @@ impl FromStr for HostRule {
                 Ok(Self::Subdomains(format!(".{name}")))
             }
             Ok(Host::Domain(name)) if is_host_name(&name) => Ok(Self::Name(name)),
+            _ if text.starts_with('.') => Err("write the names under a domain as *.domain".into()),
             _ => Err("expected a host name, *.domain, address or CIDR range, without a scheme or port".into()),
         }
     }

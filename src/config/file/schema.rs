@@ -184,7 +184,7 @@ impl Default for StateSection {
     }
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table of egress settings")]
 pub struct EgressSection {
     /// False stops all traffic to peers.

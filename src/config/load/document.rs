@@ -58,6 +58,7 @@ impl Document {
         };
         parsed.map_err(|(line, message)| {
             let error = Diagnostic::new(&self.path, line, reword(&message, &track.path()));
+            let error = mistakes::in_type(&message).into_iter().fold(error, Diagnostic::fix);
             mistakes::explain(error, &self.text, line, if self.yaml { Syntax::Yaml } else { Syntax::Toml })
         })
     }

@@ -67,6 +67,15 @@ fn in_line(line: &str, syntax: Syntax) -> Option<String> {
     Some(fix.into())
 }
 
+/// The fix for what the parser says of a value of the wrong type.
+pub fn in_type(message: &str) -> Option<&'static str> {
+    let fixes = [
+        ("expected a sequence", "write a list, with each entry on its own, as in [\"a\", \"b\"]"),
+        ("wanted string or table", "write one of the words that this key takes, in quotes"),
+    ];
+    fixes.into_iter().find(|(said, _)| message.contains(said)).map(|(_, fix)| fix)
+}
+
 /// Why a path that leads nowhere was never going to.
 pub fn in_path(path: &Path) -> Option<&'static str> {
     let text = path.to_string_lossy();

@@ -87,8 +87,11 @@ impl Issuer {
     }
 
     pub fn finds_scope(&self, scope: &str, claims: &Value) -> bool {
-        let texts = self.scope_claims.iter().flat_map(|name| values(claims, name)).filter_map(Value::as_str);
-        texts.flat_map(|text| text.split(' ')).any(|it| it == scope)
+        self.scope_claims.iter().any(|name| match claim(claims, name) {
+            Some(Value::String(text)) => text.split(' ').any(|it| it == scope),
+            // An item of a list may be a role's name, with spaces of its own.
+            _ => values(claims, name).iter().any(|it| it == scope),
+        })
     }
 
     /// The scope that a token must hold for this.

@@ -217,6 +217,10 @@ impl Source {
         for (alias, exposure) in self.per_agent.iter().filter(|(_, it)| it.enabled && self.publishes_any()) {
             warn(exposure.place.clone(), alias, (!self.published.matches(alias)).then_some("it is not in `published`"));
         }
+        if self.addresses.base_url.folder().contains("/runtimes/arn:") {
+            let warning = self.place.at("base_url").says("AWS takes an ARN in a path only when it is encoded");
+            warnings.push(warning.fix("write each : of it as %3A, and each / as %2F"));
+        }
     }
 
     /// The skills of an agent that serves its card are checked once that card is fetched.

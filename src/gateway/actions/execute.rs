@@ -60,6 +60,7 @@ async fn record_for(call: &Call, execution: &Execution) -> Result<Task, SendErro
     let (Identity { caller, name, .. }, views) = (&*call.guard.identity, ownership.under_each_name());
     let callers = Vec::from_iter(caller.aliases.callers.names(name));
     let pairs = Vec::from_iter(callers.iter().flat_map(|caller| views.iter().map(move |view| (caller, view))));
+    // The first pair is the present names, which `start` looks up.
     for &(caller, view) in &pairs[1..] {
         let earlier = record(caller, view)?;
         if call.shared.store.task(&earlier.holder, &earlier.id).await.map_err(SendError::refused)?.is_some() {

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 pub use super::server::RedisServer;
 use crate::a2a::{State, Version};
-use crate::config::{RedisSettings, StateSettings};
+use crate::config::{StateSettings, load_text};
 use crate::store::*;
 
 pub fn settings(path: PathBuf, url: Option<String>) -> StateSettings {
-    let redis =
-        |url: String| RedisSettings { url: url.into(), address: String::new(), authorities: None, identity: None };
+    let text = |url: String| format!("[state]\nredis_url = \"{url}\"");
+    let redis = |url| load_text("legation.toml".as_ref(), text(url)).unwrap().state.redis.unwrap();
     StateSettings {
         path,
         config_name: "legation.toml".into(),

@@ -22,6 +22,7 @@ macro_rules! on_each_backend {
 
 mod fixtures;
 mod pairings;
+#[expect(dead_code, reason = "the tests of the binary use the rest")]
 #[path = "../../../tests/proxy/harness/redis.rs"]
 mod server;
 mod tasks;

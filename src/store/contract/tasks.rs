@@ -110,7 +110,7 @@ async fn lists_agree_with_a_plain_filter(settings: StateSettings) {
         };
         let mut expected = tasks.clone();
         expected.retain(|task| {
-            task.holder.owner == query.owner
+            task.holder.owner == query.clients[0].1
                 && (query.context.is_none() || task.context_key() == query.context)
                 && query.state.is_none_or(|state| state == task.state)
                 && query.status_from.is_none_or(|from| from <= task.status_at)

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Client, ClientTlsConfig, RedisResult, TlsCertificates};
+use redis::{AsyncConnectionConfig, Client, ClientTlsConfig, RedisError, RedisResult, TlsCertificates};
 use secrecy::ExposeSecret;
 use tokio::sync::watch;
 use url::Url;
@@ -30,11 +30,18 @@ pub type Node = (String, u16);
 pub struct Primary {
     settings: RedisSettings,
     url: Url,
-    /// Each sentinel's last, once it has been asked.
-    answers: watch::Sender<Vec<Option<Result<Answer, String>>>>,
+    reports: watch::Sender<Vec<Report>>,
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+/// What one sentinel has said. It has neither part until it has been asked.
+#[derive(Clone, Default)]
+struct Report {
+    /// It outlasts the sentinel's silence, or one that missed a failover would lead back to the old primary.
+    answer: Option<Answer>,
+    error: Option<String>,
+}
+
+#[derive(Clone)]
 struct Answer {
     /// It is choosing or promoting a replica, which will not get what is written now.
     is_failing_over: bool,
@@ -43,13 +50,27 @@ struct Answer {
     primary: Node,
 }
 
+impl Report {
+    fn update(&mut self, outcome: Result<Answer, String>) {
+        self.error = outcome.as_ref().err().cloned();
+        // A failover ends with the sentinel that leads it.
+        self.answer = outcome.ok().or_else(|| Some(Answer { is_failing_over: false, ..self.answer.take()? }));
+    }
+}
+
+/// A failover that is under way is later than any that has ended.
+fn latest(reports: &[Report]) -> Option<&Answer> {
+    reports.iter().filter_map(|it| it.answer.as_ref()).max_by_key(|it| (it.is_failing_over, it.epoch, &it.primary))
+}
+
 impl Primary {
     pub fn new(settings: &RedisSettings) -> Result<Arc<Self>, String> {
         crypto_provider();
         let unusable = |error: &dyn ToString| format!("cannot use `state.redis_url`: {}", error.to_string());
         let url = Url::parse(settings.url.expose_secret()).map_err(|error| unusable(&error))?;
-        let answers = watch::Sender::new(vec![None; settings.sentinels.as_ref().map_or(0, |it| it.addresses.len())]);
-        let primary = Self { settings: settings.clone(), url, answers };
+        let sentinels = settings.sentinels.as_ref().map_or(0, |it| it.addresses.len());
+        let reports = watch::Sender::new(vec![Report::default(); sentinels]);
+        let primary = Self { settings: settings.clone(), url, reports };
         primary.client(&primary.url).map_err(|error| unusable(&error))?;
         Ok(Arc::new(primary))
     }
@@ -63,7 +84,7 @@ impl Primary {
                 let answer = self.ask(node, service, &mut connection).await;
                 let answer = answer.map_err(|why| format!("{}:{}: {why}", node.0, node.1));
                 let pause = if answer.is_ok() { POLL_INTERVAL } else { RETRY_INTERVAL };
-                self.answers.send_modify(|answers| answers[position] = Some(answer));
+                self.reports.send_modify(|reports| reports[position].update(answer));
                 tokio::time::sleep(pause).await;
             }
         };
@@ -73,27 +94,23 @@ impl Primary {
     /// Resolves when the sentinels no longer name `node`. While none answers, it serves on.
     pub async fn moved_from(&self, node: &Node) {
         let has_moved = |answer: &Answer| answer.is_failing_over || answer.primary != *node;
-        drop(
-            self.answers
-                .subscribe()
-                .wait_for(|answers| answers.iter().flatten().flatten().max().is_some_and(has_moved))
-                .await,
-        );
+        drop(self.reports.subscribe().wait_for(|reports| latest(reports).is_some_and(has_moved)).await);
     }
 
     /// Also returns where it is, if the sentinels have said that.
     pub async fn connect(&self) -> Result<(MultiplexedConnection, Option<Node>), Unavailable> {
-        drop(self.answers.subscribe().wait_for(|answers| answers.iter().all(Option::is_some)).await);
+        let was_asked = |report: &Report| report.answer.is_some() || report.error.is_some();
+        drop(self.reports.subscribe().wait_for(|reports| reports.iter().all(was_asked)).await);
         let node = self.named()?;
         let url = node.as_ref().map_or_else(|| Ok(self.url.clone()), |node| self.url_of(node)).map_err(Unavailable)?;
-        Ok((self.open(&url).await?, node))
+        Ok((self.open(&url).await.map_err(advise)?, node))
     }
 
     fn named(&self) -> Result<Option<Node>, Unavailable> {
-        let answers = self.answers.borrow();
-        let errors = || Vec::from_iter(answers.iter().flatten().filter_map(|it| it.clone().err())).join("; ");
-        match answers.iter().flatten().flatten().max() {
-            None if !answers.is_empty() => Err(Unavailable(format!("no sentinel names a primary: {}", errors()))),
+        let reports = self.reports.borrow();
+        let errors = || Vec::from_iter(reports.iter().filter_map(|it| it.error.clone())).join("; ");
+        match latest(&reports) {
+            None if !reports.is_empty() => Err(Unavailable(format!("no sentinel names a primary: {}", errors()))),
             Some(Answer { is_failing_over: true, .. }) => Err(Unavailable("a failover is under way".into())),
             latest => Ok(latest.map(|answer| answer.primary.clone())),
         }
@@ -165,6 +182,39 @@ impl Primary {
                 TlsCertificates { root_cert: authorities.as_deref().map(pem), client_tls },
             ),
             _ => Client::open(url.as_str()),
+        }
+    }
+}
+
+/// The `redis` crate has no place for the verifier that takes such a certificate from other servers.
+fn advise(error: RedisError) -> Unavailable {
+    if error.to_string().contains("CaUsedAsEndEntity") {
+        let fix = "make it with `-addext basicConstraints=CA:FALSE`";
+        return Unavailable(format!("Redis shows a certificate that is marked as an authority's own; {fix}"));
+    }
+    error.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sentinel_that_falls_silent_still_outranks_one_that_missed_its_failover() {
+        let answer = |is_failing_over, epoch, port| Ok(Answer { is_failing_over, epoch, primary: ("a".into(), port) });
+        let mut reports = vec![Report::default(); 2];
+        let steps = [
+            (0, answer(false, 0, 2), (false, 2)),
+            (1, answer(true, 0, 2), (true, 2)),
+            (1, Err("gone".into()), (false, 2)),
+            (1, answer(false, 1, 1), (false, 1)),
+            (1, Err("gone".into()), (false, 1)),
+            (0, Err("gone".into()), (false, 1)),
+            (0, answer(false, 2, 3), (false, 3)),
+        ];
+        for (sentinel, outcome, wanted) in steps {
+            reports[sentinel].update(outcome);
+            assert_eq!(latest(&reports).map(|it| (it.is_failing_over, it.primary.1)), Some(wanted));
         }
     }
 }

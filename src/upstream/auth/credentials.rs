@@ -25,8 +25,13 @@ pub struct Credentials {
 /// The credentials of one request.
 pub struct RequestCredentials<'a> {
     credentials: &'a Credentials,
-    /// In place of the fixed headers, if this request needs more than those.
-    own: Option<Box<(HeaderMap, Option<Arc<Issued>>)>>,
+    own: Option<Box<OwnHeaders>>,
+}
+
+/// In place of the fixed headers, for a request that needs more than those.
+struct OwnHeaders {
+    headers: HeaderMap,
+    issued: Option<Arc<Issued>>,
 }
 
 impl Credentials {
@@ -93,13 +98,13 @@ impl Credentials {
         Ok(RequestCredentials { credentials: self, own })
     }
 
-    async fn make_own(&self, request: Unsigned<'_>) -> Result<Box<(HeaderMap, Option<Arc<Issued>>)>, String> {
+    async fn make_own(&self, request: Unsigned<'_>) -> Result<Box<OwnHeaders>, String> {
         let mut headers = self.headers.clone();
         headers.extend(self.session_header.clone().zip(secret_header(request.session.unwrap_or(NO_CONVERSATION))));
-        let Some(provider) = &self.provider else { return Ok(Box::new((headers, None))) };
+        let Some(provider) = &self.provider else { return Ok(Box::new(OwnHeaders { headers, issued: None })) };
         let issued = provider.get().await?;
         issued.credential.authorize(&request, &mut headers)?;
-        Ok(Box::new((headers, Some(issued))))
+        Ok(Box::new(OwnHeaders { headers, issued: Some(issued) }))
     }
 }
 
@@ -123,14 +128,16 @@ impl RequestCredentials<'_> {
         authorization.iter().for_each(|value| header("Authorization", value.as_bytes()));
         self.own
             .as_ref()
-            .map_or(headers, |own| &own.0)
+            .map_or(headers, |own| &own.headers)
             .iter()
             .for_each(|(name, value)| header(name.as_str(), value.as_bytes()));
     }
 
     /// After a refusal the next request may get new ones. This one is not repeated.
     pub fn note(&self, status: StatusCode) {
-        if let (Some(provider), Some((_, Some(issued)))) = (&self.credentials.provider, self.own.as_deref()) {
+        if let (Some(provider), Some(OwnHeaders { issued: Some(issued), .. })) =
+            (&self.credentials.provider, self.own.as_deref())
+        {
             provider.note(issued, status);
         }
     }

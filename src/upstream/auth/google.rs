@@ -36,11 +36,9 @@ impl Account {
         crypto_provider();
         let (place, audience) = (place.at("credentials"), settings.audience.as_ref().map(|it| it.0.clone()));
         let Some(secret) = &settings.credentials else { return Ok(Self { file: None, audience }) };
-        let account = secret.resolve_key(&place, inputs).and_then(|text| {
-            let account =
-                Self { file: Some(serde_json::from_str(text.expose_secret()).map_err(|_| NOT_CREDENTIALS)?), audience };
-            account.tokens().map(|_| account)
-        });
+        let text = secret.resolve_key(&place, inputs).map_err(|why| place.says(why).fix("restore the secret"))?;
+        let file = serde_json::from_str(text.expose_secret()).map_err(|_| NOT_CREDENTIALS.to_owned());
+        let account = file.map(|file| Self { file: Some(file), audience }).and_then(|it| it.tokens().map(|_| it));
         account.map_err(|why| place.says(why).fix("give the file as Google made it"))
     }
 
@@ -90,8 +88,11 @@ fn causes(error: &dyn Error) -> String {
     for text in std::iter::successors(Some(error), |error| (*error).source()).map(ToString::to_string) {
         let own = text.split(['"', '[', '\n']).next().and_then(|it| it.split(", body=").next()).unwrap_or_default();
         let code = ERROR_CODES.into_iter().find(|code| text.contains(code)).map(String::from);
-        causes.extend([format!("{own:.200}")].into_iter().chain(code));
+        for cause in [format!("{own:.200}")].into_iter().chain(code) {
+            if !causes.contains(&cause) {
+                causes.push(cause);
+            }
+        }
     }
-    causes.dedup();
     causes.join(": ")
 }

@@ -20,7 +20,7 @@ pub struct RedisServer {
 
 impl RedisServer {
     pub fn start(arguments: &[&str]) -> Self {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let port = unused_port();
         let usual =
             format!("--bind 127.0.0.1 --port {port} --requirepass {PASSWORD} --appendonly yes --appendfsync always");
         let arguments = usual.split(' ').chain(arguments.iter().copied()).map(String::from).collect();
@@ -31,7 +31,7 @@ impl RedisServer {
 
     /// It watches `primary` as `main`, and needs two to agree.
     pub fn sentinel(primary: &Self, has_password: bool) -> Self {
-        let (port, folder) = (super::free_port(), TempDir::new().unwrap());
+        let (port, folder) = (unused_port(), TempDir::new().unwrap());
         let watch = [format!("monitor main 127.0.0.1 {} 2", primary.port), format!("auth-pass main {PASSWORD}")];
         let settings =
             watch.iter().map(String::as_str).chain(["down-after-milliseconds main 1500", "failover-timeout main 3000"]);
@@ -79,7 +79,7 @@ impl RedisServer {
             if self.arguments.iter().any(|it| it == "--sentinel") {
                 socket.shutdown(Shutdown::Write)?;
             }
-            socket.set_read_timeout(Some(super::PATIENCE))?;
+            socket.set_read_timeout(Some(Duration::from_secs(20)))?;
             socket.read_to_string(&mut reply)
         }));
         reply
@@ -90,4 +90,8 @@ impl Drop for RedisServer {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+fn unused_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
