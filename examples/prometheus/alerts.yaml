@@ -44,3 +44,16 @@ groups:
         labels: { severity: ticket }
         annotations:
           summary: Calls are refused for max_connections or max_buffered_bytes.
+
+      - alert: LegationStopInForce
+        expr: legation_stops > 0
+        labels: { severity: ticket }
+        annotations:
+          summary: A caller or an agent is stopped; `legation status` says which, and why.
+
+      - alert: LegationQuotaSpent
+        expr: legation_quota_remaining == 0
+        for: 5m
+        labels: { severity: ticket }
+        annotations:
+          summary: "The {{ $labels.kind }} {{ $labels.name }} has no sends left in this period."

@@ -1,7 +1,7 @@
 //! The table from tokens to callers.
 
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
@@ -19,6 +19,8 @@ pub struct Callers {
     by_name: HashMap<Arc<str>, Arc<Identity>>,
     /// When the last of a caller's configured tokens expires.
     admitted_until: HashMap<Arc<str>, DateTime<Utc>>,
+    /// So that the log can name them.
+    disabled: HashSet<Arc<str>>,
     aliases: Arc<Aliases>,
     pub pairings: Arc<Pairings>,
     pub issuers: Issuers,
@@ -67,7 +69,7 @@ impl Callers {
                 }
             }
         }
-        by_token.retain(|hash, identity| identity.caller.enabled && !shared.contains(hash));
+        by_token.retain(|hash, _| !shared.contains(hash));
         let mut admitted_until = HashMap::new();
         for identity in by_token.values() {
             let until = admitted_until.entry(identity.caller.name.clone()).or_default();
@@ -85,6 +87,7 @@ impl Callers {
             by_token,
             by_name,
             admitted_until,
+            disabled: config.callers.values().filter(|it| !it.enabled).map(|it| it.name.clone()).collect(),
             aliases: config.aliases.clone(),
         }
     }
@@ -92,7 +95,10 @@ impl Callers {
     /// By the config alone. A wrong token is never anonymous.
     pub fn identify(&self, token: Option<TokenHash>) -> Result<Arc<Identity>, AuthError> {
         match token {
-            Some(token) => self.by_token.get(&token).ok_or(AuthError::Unknown)?.unless_expired(),
+            Some(token) => match self.by_token.get(&token).ok_or(AuthError::Unknown)? {
+                identity if identity.caller.enabled => identity.unless_expired(),
+                identity => Err(AuthError::Disabled(identity.name.clone())),
+            },
             None => self.by_name.get(ANONYMOUS).cloned().ok_or(AuthError::Tokenless),
         }
     }
@@ -111,7 +117,8 @@ impl Callers {
         if !self.pairings.is_current() || self.pairings.caller_of(hash).is_none() {
             self.pairings.refresh(store).await.map_err(|cause| AuthError::Uncheckable(cause.to_string()))?;
         }
-        self.paired(hash).ok_or(AuthError::Unknown)
+        let disabled = || self.disabled.get(&*self.aliases.callers.resolve(&self.pairings.caller_of(hash)?)).cloned();
+        self.paired(hash).ok_or_else(|| disabled().map_or(AuthError::Unknown, AuthError::Disabled))
     }
 
     /// What the token of an open call makes it now. A JWT's expiry refuses only new calls: clients
@@ -122,6 +129,11 @@ impl Callers {
             (None, token) => self.identify(token).ok().or_else(|| self.paired(token?)),
         };
         now.filter(|now| now.is(&identity.owner))
+    }
+
+    /// The fingerprint and the caller of each token in the config.
+    pub fn configured_tokens(&self) -> BTreeSet<(String, String)> {
+        self.by_token.iter().map(|(hash, identity)| (hash.name(), identity.name.to_string())).collect()
     }
 
     pub fn can_pair(&self, caller: &str) -> bool {

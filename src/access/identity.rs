@@ -34,6 +34,9 @@ pub enum AuthError {
     Unknown,
     #[error("expired token")]
     Expired,
+    /// With the caller's name.
+    #[error("disabled caller")]
+    Disabled(Arc<str>),
     #[error("the JWT is refused: {0}")]
     BadJwt(String),
     /// The token may be good, so its holder must not be told to give it up.
@@ -61,10 +64,6 @@ impl Identity {
     /// Whether a record's owner is this one, perhaps under a former name.
     pub fn is(&self, owner: &str) -> bool {
         self.caller.aliases.callers.are_same(&self.owner, owner)
-    }
-
-    pub fn subject(&self) -> Option<&str> {
-        self.name.get(self.caller.name.len() + 1..)
     }
 
     /// Those of a JWT, by which its caller can be found again without the token.

@@ -84,7 +84,7 @@ impl Issuers {
         }
         let member = self.member_for(&jwt.claims)?;
         if !member.caller.enabled {
-            return Err(AuthError::BadJwt(format!("`{}` is disabled", member.caller.name)));
+            return Err(AuthError::Disabled(member.caller.name.clone()));
         }
         let expires = jwt.claims["exp"].as_f64().and_then(|exp| DateTime::from_timestamp(exp as i64, 0));
         let expires = Some(expires.ok_or_else(|| refused("it has no usable `exp`"))?);

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::address::{ADDRESS_BUCKETS, address_bucket, subscriber};
 use super::throttle::Throttle;
-use crate::config::{Config, Policy, Rate};
+use crate::config::{Config, Policy, Quota, Rate};
 use crate::store::Store;
 
 /// A stream that answers one question may stay open through the next.
@@ -49,6 +49,10 @@ impl Limiters {
         }
     }
 
+    pub fn quotas(&self) -> impl Iterator<Item = (&str, Quota)> {
+        self.callers.values().chain(self.upstreams.values()).filter_map(|limiter| limiter.quota())
+    }
+
     pub(super) fn of_caller(&self, name: &str) -> Arc<Limiter> {
         self.callers.get(name).cloned().unwrap_or_default()
     }
@@ -84,6 +88,7 @@ pub struct Limiter {
     /// The same in every proxy of a fleet.
     name: String,
     throttle: Option<Arc<Throttle>>,
+    quota: Option<Quota>,
     max_concurrent: Option<usize>,
     in_flight: Arc<AtomicUsize>,
     replies_in_flight: Arc<AtomicUsize>,
@@ -94,10 +99,16 @@ impl Limiter {
         Self {
             name,
             throttle: policy.rate().map(|rate| Throttle::renew(rate, 2, self.throttle.as_ref())),
+            quota: policy.quota(),
             max_concurrent: policy.max_concurrent(),
             in_flight: self.in_flight.clone(),
             replies_in_flight: self.replies_in_flight.clone(),
         }
+    }
+
+    /// With its name in the store, which is `caller:NAME` or `agent:NAME`.
+    pub fn quota(&self) -> Option<(&str, Quota)> {
+        Some((&self.name, self.quota?))
     }
 
     /// Spends one call of each limiter's rate, or of none. A fleet is asked after this process's own

@@ -25,5 +25,5 @@ pub use jwt::Issuers;
 pub use keyring::Keyring;
 pub use limiter::{Bucket, Limiter, Limiters, Permits};
 pub use offload::{is_small, offload};
-pub use pairing::{PairingError, Pairings, offer};
+pub use pairing::{PairingError, Pairings, name_pairing, offer, pairing_event};
 pub use token::{TokenHash, generate_token, random_hex};

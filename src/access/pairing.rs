@@ -11,7 +11,7 @@ use chrono::Utc;
 
 use super::lockout::Lockouts;
 use super::{TokenHash, random_hex};
-use crate::store::{Offered, Pairing, Store, Unavailable};
+use crate::store::{Event, EventKind, Offered, Pairing, Store, Unavailable};
 
 /// Tells a paired token from others, which are not worth a look in the store.
 pub(super) const TOKEN_PREFIX: &str = "lgp_";
@@ -65,7 +65,23 @@ pub async fn offer(store: &Store, caller: &str) -> Result<String, String> {
     }
 }
 
+/// A token goes by its fingerprint, and a code by its id.
+pub fn name_pairing(pairing: &Pairing) -> String {
+    let token = TokenHash::from_config(&pairing.hash).ok().filter(|_| pairing.is_redeemed);
+    token.map_or_else(|| pairing.id.clone(), TokenHash::name)
+}
+
+pub fn pairing_event(pairing: &Pairing, state: &str) -> Event {
+    let (caller, token) = (pairing.caller.as_str().into(), pairing.is_redeemed.then(|| name_pairing(pairing).into()));
+    Event { caller: Some(caller), token, state: Some(state.into()), ..Event::now(EventKind::Pair) }
+}
+
 impl Pairings {
+    /// The fingerprint and the caller of each.
+    pub fn tokens(&self) -> Vec<(String, String)> {
+        self.table.load().tokens.iter().map(|(hash, pairing)| (hash.name(), pairing.caller.clone())).collect()
+    }
+
     /// Returns the version that is now held.
     pub async fn refresh(&self, store: &Store) -> Result<Option<i64>, Unavailable> {
         let asked_at = Some(Instant::now());
@@ -105,6 +121,7 @@ impl Pairings {
             ..offer.ok_or(PairingError::WrongCode)?
         };
         store.redeem_pairing(pairing.clone()).await?.map_err(|_| PairingError::WrongCode)?;
+        store.activity.note(pairing_event(&pairing, "paired"));
         Ok((pairing, token))
     }
 
@@ -116,7 +133,9 @@ impl Pairings {
             let (Pairing { id, caller, .. }, is_absent) = (pairing, !is_defined(&pairing.caller));
             if has_lapsed(pairing) {
                 if store.revoke_pairing(id).await?.is_ok() {
-                    tracing::info!(id, caller, "a pairing is revoked, since its caller was out of the config");
+                    store.activity.note(pairing_event(pairing, "revoked"));
+                    let token = name_pairing(pairing);
+                    tracing::info!(%token, caller, "a pairing is revoked, since its caller was out of the config");
                 }
             } else if is_absent != pairing.absent_since.is_some() {
                 store.update_pairing(Pairing { absent_since: is_absent.then_some(now), ..pairing.clone() }).await?;

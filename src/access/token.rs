@@ -29,7 +29,11 @@ impl TokenHash {
         format!("{HASH_PREFIX}{}", hex::encode(self.0))
     }
 
-    /// Names the token in logs.
+    /// What the log, the history and the commands call it.
+    pub fn name(self) -> String {
+        hex::encode(self.fingerprint())
+    }
+
     pub fn fingerprint(self) -> [u8; 4] {
         [self.0[0], self.0[1], self.0[2], self.0[3]]
     }

@@ -1,5 +1,6 @@
 //! A client of a running proxy, for the commands and the MCP tools. It speaks HTTP+JSON.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,14 +15,17 @@ use crate::a2a::json::{Json, Object, Strictness};
 use crate::a2a::sse;
 use crate::a2a::task_api;
 use crate::a2a::{Aggregator, State, TaskUpdate, text};
+use crate::access::random_hex;
 use crate::config::{Address, is_valid_name, read_token};
 use crate::egress::Dialer;
-use crate::upstream::{Body, Frame, Frames, HttpClient, UpstreamError};
+use crate::upstream::{Body, Frame, Frames, HttpClient, Progress, UpstreamError};
 
 /// For a request that starts no work.
 const TIMEOUT: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_FAILED_POLLS: usize = 5;
+/// Of a send whose connection was lost before its task was known.
+const MAX_REPEATS: usize = 5;
 const MAX_REPLY_BYTES: usize = 64 << 20;
 
 #[derive(Args)]
@@ -50,6 +54,20 @@ pub struct Message<'a> {
 }
 
 pub type Task = Object<'static>;
+
+enum Failure {
+    /// Nothing was heard from the proxy, or not all.
+    Connection(UpstreamError),
+    /// The proxy cannot record a key now. It may still serve shared tasks.
+    NoState(String),
+    Other(String),
+}
+
+impl From<String> for Failure {
+    fn from(why: String) -> Self {
+        Self::Other(why)
+    }
+}
 
 impl Client {
     pub fn new(Connection { url, token }: &Connection) -> Result<Self, Errors> {
@@ -96,8 +114,28 @@ impl Client {
         }
         let deadline = message.wait.map(|wait| Instant::now() + wait);
         let verb = if streams { "stream" } else { "send" };
-        let body = self.request("POST", &format!("{path}/message:{verb}"), Some(body.to_string().as_bytes())).await?;
-        let mut task = self.follow(body, message.task_id.is_some(), deadline, &mut watch).await?;
+        let (path, body, mut key) = (format!("{path}/message:{verb}"), body.to_string(), Some(random_hex::<16>()?));
+        let (mut first_failure, mut repeats) = (None, 0..MAX_REPEATS);
+        let mut task = loop {
+            let followed = match self.request("POST", &path, Some(body.as_bytes()), key.as_deref()).await {
+                Ok(reply) => self.follow(reply, message.task_id.is_some(), deadline, &mut watch).await,
+                Err(failure) => Err(failure),
+            };
+            match followed {
+                Ok(task) => break task,
+                Err(Failure::NoState(_)) if first_failure.is_none() && key.is_some() => (key, repeats) = (None, 0..0),
+                Err(Failure::Connection(failure))
+                    if first_failure.is_some() || failure.progress() == Progress::MaybeSent =>
+                {
+                    let why = first_failure.get_or_insert_with(|| self.explain(&failure));
+                    self.until_safe_to_repeat(&mut repeats).await.ok_or_else(|| why.clone())?;
+                }
+                Err(Failure::Connection(failure)) => return Err(self.explain(&failure)),
+                Err(Failure::NoState(why) | Failure::Other(why)) => {
+                    return Err(first_failure.iter().fold(why, |why, it| format!("{it}; a repeat got: {why}")));
+                }
+            }
+        };
         let mut failed_polls = 0;
         // A stream may end early, and an agent may not wait though it is asked to.
         while !State::of(&task).is_some_and(State::is_settled) && deadline.is_none_or(|it| Instant::now() < it) {
@@ -124,13 +162,25 @@ impl Client {
         Ok(task)
     }
 
+    /// Waits for the proxy to say that it knows `Idempotency-Key`. An earlier one would run the send again.
+    async fn until_safe_to_repeat(&self, tries: &mut Range<usize>) -> Option<()> {
+        for _ in tries {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            if let Ok(found) = self.discover("", &[], 0).await {
+                return (found["safe_retries"] == true).then_some(());
+            }
+        }
+        None
+    }
+
+    /// Once the task is known, a lost connection only ends the stream early.
     async fn follow(
         &self,
         body: Body,
         continues_task: bool,
         deadline: Option<Instant>,
         watch: &mut impl FnMut(&Object<'_>),
-    ) -> Result<Task, String> {
+    ) -> Result<Task, Failure> {
         let mut aggregator = Aggregator::default();
         let mut frames = match body {
             Body::Whole(frame) => Frames::Made(stream::iter([frame]).boxed()),
@@ -143,63 +193,69 @@ impl Client {
                 None => frames.next().await,
             };
             let in_task = |why: String| task_id.iter().fold(why, |why, id| format!("{why} (task {id})"));
-            let event = match frame.map_err(|failure| in_task(self.explain(&failure)))? {
-                Some(Frame::Event(event)) if sse::data(&event).is_empty() => continue,
-                Some(Frame::Event(event)) => {
-                    let mut event = self.read(&sse::data(&event)).map_err(in_task)?;
-                    // When a message continues a task, the stream may open with the task still waiting for input.
-                    let opening = event.object_mut("task").filter(|_| continues_task && task_id.is_none());
-                    if let Some(task) = opening.filter(|task| State::of(task).is_some_and(State::is_interrupted)) {
-                        task.set("status", Json::Object(Object::from([("state", State::WORKING.v1_name())])));
+            let event =
+                match frame.or_else(|failure| task_id.as_ref().map(|_| None).ok_or(Failure::Connection(failure)))? {
+                    Some(Frame::Event(event)) if sse::data(&event).is_empty() => continue,
+                    Some(Frame::Event(event)) => {
+                        let mut event = self.read(&sse::data(&event)).map_err(in_task)?;
+                        // When a message continues a task, the stream may open with the task still waiting for input.
+                        let opening = event.object_mut("task").filter(|_| continues_task && task_id.is_none());
+                        if let Some(task) = opening.filter(|task| State::of(task).is_some_and(State::is_interrupted)) {
+                            task.set("status", Json::Object(Object::from([("state", State::WORKING.v1_name())])));
+                        }
+                        event
                     }
-                    event
-                }
-                Some(Frame::Message(whole)) => self.read(&whole)?,
-                _ => break,
-            };
+                    Some(Frame::Message(whole)) => self.read(&whole)?,
+                    _ => break,
+                };
             watch(&event);
             task_id = task_id.or(TaskUpdate::of(&event).task_id);
             aggregator.add(event).map_err(|error| error.message)?;
         }
         let task = self.read(&task_api::bare_task(Json::Object(aggregator.finish()).to_vec().into()))?;
-        task.has("id").then_some(task).ok_or_else(|| "the reply ended without a task; the call may have run".into())
+        Ok(task
+            .has("id")
+            .then_some(task)
+            .ok_or_else(|| "the reply ended without a task; the call may have run".to_owned())?)
     }
 
     async fn fetch(&self, method: &str, path: &str) -> Result<Bytes, String> {
         let body = (method == "POST").then_some(&b"{}"[..]);
-        match timeout(TIMEOUT, self.request(method, path, body))
-            .await
-            .map_err(|_| self.explain(&UpstreamError::TimedOut(TIMEOUT)))??
-        {
-            Body::Whole(Frame::Message(bytes)) => Ok(bytes),
-            _ => Err(self.not_a_proxy()),
+        match timeout(TIMEOUT, self.request(method, path, body, None)).await {
+            Ok(Ok(Body::Whole(Frame::Message(bytes)))) => Ok(bytes),
+            Ok(Ok(_)) => Err(self.not_a_proxy()),
+            Ok(Err(Failure::Connection(failure))) => Err(self.explain(&failure)),
+            Ok(Err(Failure::NoState(why) | Failure::Other(why))) => Err(why),
+            Err(_) => Err(self.explain(&UpstreamError::TimedOut(TIMEOUT))),
         }
     }
 
-    async fn request(&self, method: &str, path: &str, body: Option<&[u8]>) -> Result<Body, String> {
+    async fn request(&self, method: &str, path: &str, body: Option<&[u8]>, key: Option<&str>) -> Result<Body, Failure> {
+        let headers =
+            Vec::from_iter(self.headers.iter().cloned().chain(key.map(|key| ("Idempotency-Key", key.into()))));
         let address = self.base.join(path).ok_or_else(|| self.not_a_proxy())?;
         let request = HttpClient {
             method,
-            headers: &self.headers,
+            headers: &headers,
             body,
             max_reply_bytes: MAX_REPLY_BYTES,
             ..HttpClient::get(&self.dialer, &address)
         };
-        let (status, body) = request.call().await.map_err(|failure| self.explain(&failure))?;
+        let (status, body) = request.call().await.map_err(Failure::Connection)?;
         if status.is_success() {
             return Ok(body);
         }
-        let message = if let Body::Whole(Frame::Message(bytes)) = &body {
-            error_in(&parse(bytes).unwrap_or_default())
-        } else {
-            None
-        };
+        let bytes = if let Body::Whole(Frame::Message(bytes)) = &body { &bytes[..] } else { &[] };
+        let reply: Value = serde_json::from_slice(bytes).unwrap_or_default();
+        let lacks_state = status == 503 && reply["error"]["details"][0]["reason"] == "STATE_UNAVAILABLE";
+        let message = error_in(&parse(bytes).unwrap_or_default());
         let hint = match status.as_u16() {
             401 => "; give a token in LEGATION_TOKEN or --token",
             404 if path.ends_with("card.json") => "; a search or `legation discover` lists their names",
             _ => "",
         };
-        Err(message.map_or_else(|| format!("{} answered {status}", self.base), |message| message + hint))
+        let why = message.map_or_else(|| format!("{} answered {status}", self.base), |message| message + hint);
+        Err(if lacks_state { Failure::NoState(why) } else { Failure::Other(why) })
     }
 
     fn read(&self, json: &[u8]) -> Result<Object<'static>, String> {

@@ -2,22 +2,27 @@
 
 mod add;
 mod answer;
+mod backup;
 mod check;
 mod client;
 mod discover;
 mod edit;
+mod history;
 mod init;
 mod mcp;
 mod pair;
 mod progress;
+mod records;
 mod run;
 mod send;
 mod sources;
 mod status;
+mod stop;
 mod table;
 mod task;
 mod terminal;
 mod token;
+mod usage;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -58,6 +63,18 @@ enum Command {
     Check(check::Check),
     /// Show a running proxy's sources, agents and errors
     Status(status::Options),
+    /// Show who sent what, with refusals, stops, pairings and reloads
+    History(history::Options),
+    /// Show sends, failures and bytes for each day, caller and agent
+    Usage(usage::Options),
+    /// Refuse a caller, or sends to an agent, and cancel their unfinished tasks
+    Stop(stop::Options),
+    /// Lift a stop
+    Resume(stop::Target),
+    /// Copy the state file, also while the proxy runs
+    Backup(backup::Options),
+    /// Put a copy of the state file back, keeping what has been revoked or stopped since
+    Restore(backup::Options),
     /// Make a token for a caller, and the line that admits it
     Token,
     /// Let a partner join with a single-use code, or join one
@@ -148,6 +165,12 @@ pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) ->
         Command::Add(options) => block_on(add::add(options)),
         Command::Check(options) => block_on(check::check(options)),
         Command::Status(options) => block_on(status::status(options)),
+        Command::History(options) => block_on(history::history(options)),
+        Command::Usage(options) => block_on(usage::usage(options)),
+        Command::Stop(options) => block_on(stop::stop(options)),
+        Command::Resume(target) => block_on(stop::resume(target)),
+        Command::Backup(options) => backup::backup(options),
+        Command::Restore(options) => backup::restore(options),
         Command::Token => token::token(),
         Command::Pair(command) => pair::pair(command),
         Command::Discover(options) => block_on(discover::discover(options)),

@@ -4,16 +4,16 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use chrono::{DateTime, SecondsFormat, Utc};
+use chrono::{DateTime, Utc};
 use clap::Subcommand;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use super::{ConfigFile, Errors, block_on, direct_dialer, table};
-use crate::access;
+use super::{ConfigFile, Errors, Format, block_on, direct_dialer, table, terminal};
+use crate::access::{self, name_pairing, pairing_event};
 use crate::config::{self, ANONYMOUS, Address, Inputs};
 use crate::egress::looks_internal;
-use crate::store::{self};
+use crate::store::{self, Pairing};
 use crate::telemetry::printable;
 use crate::upstream::HttpClient;
 
@@ -26,10 +26,15 @@ pub enum Pair {
         file: ConfigFile,
     },
     /// List paired tokens and open codes
-    List(ConfigFile),
+    List {
+        #[command(flatten)]
+        format: Format,
+        #[command(flatten)]
+        file: ConfigFile,
+    },
     /// Revoke a paired token or an open code
     Revoke {
-        /// From `legation pair list`
+        /// From `legation pair list`, the history or the log
         id: String,
         #[command(flatten)]
         file: ConfigFile,
@@ -49,8 +54,8 @@ pub fn pair(command: Pair) -> Result<(), Errors> {
     block_on(async {
         match command {
             Pair::New { caller, file } => new(&caller, &file.config).await,
-            Pair::List(file) => list(&file.config).await,
-            Pair::Revoke { id, file } => revoke(id, &file.config).await,
+            Pair::List { format, file } => list(&file.config, &format).await,
+            Pair::Revoke { id, file } => revoke(&id, &file.config).await,
             Pair::With { url, code, save } => with(&url, &code, &save).await,
         }
     })
@@ -62,28 +67,65 @@ async fn new(caller: &str, path: &Path) -> Result<(), Errors> {
     if caller == ANONYMOUS || !config.callers.get(caller).is_some_and(|it| it.enabled) {
         return Err(format!("the config has no enabled [callers.{caller}]; add one with its `agents`").into());
     }
-    let code = access::offer(&store::open_pairings(&config.state)?, caller).await?;
-    writeln!(io::stderr(), "Within 10 minutes, POST it as X-Pairing-Code to {}/pair", config.public_url)?;
+    let code = access::offer(&store::open_for_command(&config.state)?, caller).await?;
+    let url = &config.public_url;
+    writeln!(
+        io::stderr(),
+        "Within 10 minutes, your partner runs this line, or POSTs the code as X-Pairing-Code to {url}/pair:"
+    )?;
+    writeln!(io::stderr(), "  legation pair with {url} --code {code} --save partner.token")?;
     Ok(writeln!(io::stdout(), "{code}")?)
 }
 
-async fn list(path: &Path) -> Result<(), Errors> {
-    let mut pairings = store::open_pairings(&config::load_state(path)?)?.pairings(None).await?.unwrap_or_default().1;
+async fn list(path: &Path, format: &Format) -> Result<(), Errors> {
+    let store = store::open_for_command(&config::load_state(path)?)?;
+    let mut pairings = store.pairings(None).await?.unwrap_or_default().1;
     pairings.retain(|it| it.is_redeemed || it.at > Utc::now().timestamp());
     pairings.sort_by_key(|it| it.at);
-    // The list is also wanted while the config has an error.
+    // The list is also wanted while the config has an error, or the state an earlier format.
     let aliases = config::load(path, None, &mut Inputs::default()).map(|it| it.aliases).unwrap_or_default();
-    let rows = pairings.into_iter().map(|it| {
-        let at = DateTime::from_timestamp(it.at, 0).unwrap_or_default().to_rfc3339_opts(SecondsFormat::Secs, true);
-        let state = if it.is_redeemed { format!("paired {at}") } else { format!("code until {at}") };
-        [it.id, aliases.callers.resolve(&it.caller).into(), state, it.device.unwrap_or_default()]
-    });
-    Ok(table::print(["ID", "CALLER", "STATE", "DEVICE"], rows)?)
+    let uses = store.last_uses().await.unwrap_or_default();
+    let line = |it: Pairing| {
+        let (id, at) = (name_pairing(&it), DateTime::from_timestamp(it.at, 0));
+        let (token, paired_at, expires_at) = if it.is_redeemed { (Some(&id), at, None) } else { (None, None, at) };
+        json!({
+            "id": id, "token": token, "caller": aliases.callers.resolve(&it.caller), "paired_at": paired_at,
+            "expires_at": expires_at, "last_used": uses.get(&id), "device": it.device,
+        })
+    };
+    let lines = Vec::from_iter(pairings.into_iter().map(line));
+    if format.json {
+        return Ok(terminal::print_lines(&lines)?);
+    }
+    let row = |line: &Value| {
+        let text = |key, otherwise: &str| line[key].as_str().unwrap_or(otherwise).to_owned();
+        let (state, unused) = match line["paired_at"].as_str() {
+            Some(at) => (format!("paired {at}"), "never"),
+            None => (format!("code until {}", text("expires_at", "")), "-"),
+        };
+        [text("id", ""), text("caller", ""), state, text("last_used", unused), text("device", "")]
+    };
+    Ok(table::print(["ID", "CALLER", "STATE", "LAST USED", "DEVICE"], lines.iter().map(row))?)
 }
 
-async fn revoke(id: String, path: &Path) -> Result<(), Errors> {
-    let revoked = store::open_pairings(&config::load_state(path)?)?.revoke_pairing(&id).await?;
-    revoked.map_err(|_| "there is no pairing with this id; see `legation pair list`".to_owned())?;
+/// A code's id also names the token that it has become meanwhile.
+async fn revoke(id: &str, path: &Path) -> Result<(), Errors> {
+    let store = store::open_for_command(&config::load_state(path)?)?;
+    let (pairings, id) = (store.pairings(None).await?.unwrap_or_default().1, id.trim().to_lowercase());
+    let missing =
+        "there is no pairing with this id; see `legation pair list`, and for a token in the config delete its entry";
+    let pairing = match Vec::from_iter(pairings.iter().filter(|it| it.id == id || name_pairing(it) == id))[..] {
+        [pairing] => pairing,
+        [] => return Err(missing.to_owned().into()),
+        ref several => {
+            let ids = Vec::from_iter(several.iter().map(|it| format!("{} of {}", it.id, it.caller))).join(", ");
+            return Err(format!("several tokens have this fingerprint; revoke one of {ids}").into());
+        }
+    };
+    store.revoke_pairing(&pairing.id).await?.map_err(|_| missing.to_owned())?;
+    store.activity.note(pairing_event(pairing, "revoked"));
+    // A state of the format before has no history.
+    drop(store.flush_activity(true).await);
     Ok(writeln!(io::stderr(), "Revoked.")?)
 }
 

@@ -11,6 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::Errors;
 use crate::config::{self, Inputs};
 use crate::egress::SystemRoots;
+use crate::gateway::cancel_forever;
 use crate::runtime::{Supervisor, WakeFlag, export_traces};
 use crate::server::{Server, Sockets};
 use crate::store::{self, Migration};
@@ -57,6 +58,7 @@ pub fn run(path: PathBuf, upgrades: bool) -> Result<(), Errors> {
         Sockets::acknowledge(&upgrade_socket(&supervisor))?;
     }
     supervisor.deliver_webhooks();
+    background.spawn(cancel_forever(supervisor.shared().clone()));
     let [admin, grpc] = [listeners.admin, listeners.grpc].map(|address| address.map(tracing::field::display));
     tracing::info!(listen = %listeners.public, admin, grpc, %catalog, open_files, "legation {} is serving", env!("CARGO_PKG_VERSION"));
 
@@ -88,7 +90,9 @@ pub fn run(path: PathBuf, upgrades: bool) -> Result<(), Errors> {
     if let records @ 1.. = supervisor.shared().store.unwritten() {
         tracing::error!(records, "records that the store did not take are lost");
     }
-    drop(background.block_on(async { tokio::time::timeout(CLOSE_TIMEOUT, export_traces(supervisor.shared())).await }));
+    let last_writes =
+        async { tokio::join!(export_traces(supervisor.shared()), supervisor.shared().store.flush_activity(true)) };
+    drop(background.block_on(async { tokio::time::timeout(CLOSE_TIMEOUT, last_writes).await }));
     tracing::info!("stopped");
     background.shutdown_background();
     Ok(())

@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::{ConfigFile, Errors, Format, direct_dialer, table, terminal};
 use crate::config::{self, Address, decode_text};
-use crate::runtime::{SourceStatus, Status};
+use crate::runtime::{QuotaStatus, SourceStatus, Status, TokenStatus};
 use crate::telemetry::printable;
 use crate::upstream::HttpClient;
 
@@ -50,7 +50,17 @@ pub async fn status(Options { file, admin_url, format }: Options) -> Result<(), 
         last_reload.at.format("%F %T UTC"),
     );
     writeln!(io::stdout(), "{}\n", printable(&headline))?;
-    Ok(print(&status.sources, status.problems())?)
+    print(&status.sources, status.problems())?;
+    print_section(QuotaStatus::COLUMNS, status.figures.quotas.iter().map(QuotaStatus::row).collect())?;
+    Ok(print_section(TokenStatus::COLUMNS, status.figures.tokens.iter().map(TokenStatus::row).collect())?)
+}
+
+fn print_section(columns: [&str; 4], rows: Vec<[String; 4]>) -> io::Result<()> {
+    if rows.is_empty() {
+        return Ok(());
+    }
+    writeln!(io::stdout())?;
+    table::print(columns.map(str::to_uppercase).each_ref().map(String::as_str), rows.into_iter())
 }
 
 pub(super) fn print<'a>(sources: &[SourceStatus], problems: impl Iterator<Item = (String, &'a str)>) -> io::Result<()> {

@@ -21,3 +21,8 @@ pub fn print_json(json: &str) -> io::Result<()> {
     // In JSON a bare carriage return is only white space.
     writeln!(io::stdout(), "{}", escape(&json.replace('\r', "")))
 }
+
+/// One object to a line.
+pub fn print_lines<T: serde::Serialize>(items: &[T]) -> io::Result<()> {
+    items.iter().try_for_each(|item| print_json(&serde_json::to_string(item)?))
+}

@@ -152,6 +152,7 @@ pub(super) fn compile(
         traces: main.traces,
         swarmclaw: main.swarmclaw,
         place: Place::new(document, ""),
+        documents: Default::default(),
         sources,
         callers,
         aliases,

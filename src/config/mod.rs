@@ -23,11 +23,13 @@ pub use file::oauth::{ClientAuth, OAuth};
 pub use file::patterns::Patterns;
 pub use file::policy::{Limits, Policy, Rate};
 pub use file::public::PublicUrl;
+pub use file::quota::{Period, Quota};
 pub use file::schema::{CatalogSection, EgressSection, LogFormat, LogSection, ServerSection, WebhooksSection};
 pub use file::secret::Secret;
 pub use file::services::{SwarmClawSection, TracesSection};
 pub use file::tls::{TlsFiles, crypto_provider};
 pub use file::token::read_token;
+pub use load::changes::Documents;
 pub use load::diagnostic::{Diagnostic, Diagnostics};
 pub use load::inputs::Inputs;
 pub use load::place::Place;
@@ -64,6 +66,7 @@ pub struct Config {
     pub swarmclaw: Option<SwarmClawSection>,
     /// The main file, as a whole.
     pub place: Place,
+    pub documents: Documents,
     pub sources: BTreeMap<String, Arc<Source>>,
     pub issuers: BTreeMap<String, Arc<Issuer>>,
     pub callers: BTreeMap<String, Arc<Caller>>,

@@ -13,6 +13,8 @@ use super::load::document::Document;
 use super::load::mistakes;
 use super::{Config, Diagnostic, Diagnostics, Inputs, Kind, Place, StateSettings, is_valid_name};
 
+use super::Documents;
+
 const MAX_INCLUDED_FILES: usize = 20_000;
 
 /// Reads the config at `path`. A running proxy passes its config, not all of which a reload can change.
@@ -34,15 +36,17 @@ fn build(document: Document, running: Option<&Config>, inputs: &mut Inputs) -> R
     let mut errors = Diagnostics::default();
     let mut definitions = Definitions::default();
     definitions.gather(&document, &mut main, &mut errors);
+    let mut documents = vec![document.clone()];
     for path in included_paths(&document, &main, inputs, &mut errors) {
         if let Some((document, mut file)) = errors.keep(read_included(&path, inputs)) {
             definitions.gather(&document, &mut file, &mut errors);
+            documents.push(document);
         }
     }
     if !errors.is_empty() {
         return Err(errors);
     }
-    compile(&document, main, definitions, running, inputs)
+    Ok(Config { documents: Documents(documents), ..compile(&document, main, definitions, running, inputs)? })
 }
 
 /// Only `[state]`, so that a mistake elsewhere cannot stand in the way of a revocation.

@@ -7,7 +7,8 @@ use crate::a2a::swarmclaw::Execution;
 use crate::a2a::{Inbound, ListFilter, Operation, Outbound, ProtocolError, ReplyFormat, Request, RequestRefs};
 use crate::access::Memory;
 use crate::config::Lifecycle;
-use crate::tasks::Registration;
+use crate::store::Task;
+use crate::tasks::{Attempt, Registration};
 use crate::upstream::Endpoint;
 
 pub(super) enum Action {
@@ -24,6 +25,10 @@ pub(super) enum Action {
     /// Answers a question of copilot-bridge.
     BridgeAnswer(Plan),
     ExtendedCard(Plan),
+    /// A send with an `Idempotency-Key`, whose outcome is kept.
+    Once(Box<Attempt>, Box<Action>),
+    /// Gives the outcome of the send with this record, in place of sending again.
+    Repeat(Box<Task>),
 }
 
 pub(super) enum HostedAction {
@@ -90,7 +95,8 @@ impl Action {
             | Self::BridgeAnswer(plan)
             | Self::ExtendedCard(plan) => Some(plan),
             Self::Hosted(action) if let HostedAction::Start(plan, _) = &**action => Some(plan),
-            Self::Hosted(_) | Self::List(_) => None,
+            Self::Once(_, action) => action.plan(),
+            Self::Hosted(_) | Self::List(_) | Self::Repeat(_) => None,
         }
     }
 

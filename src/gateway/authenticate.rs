@@ -63,10 +63,18 @@ pub async fn authenticate(
     match identity {
         Ok(identity) => {
             record.caller = Some(identity.name.clone());
+            if let Some(token) = identity.token.filter(|_| identity.claims().is_none()) {
+                store.activity.note_token(token.fingerprint());
+            }
             Ok(Principal(Some(identity)))
         }
         Err(AuthError::Tokenless) => Ok(Principal(None)),
-        Err(error) => Err(error.into()),
+        Err(error) => {
+            if let AuthError::Disabled(caller) = &error {
+                record.caller = Some(caller.clone());
+            }
+            Err(error.into())
+        }
     }
 }
 

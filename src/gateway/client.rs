@@ -12,13 +12,13 @@ use super::action::Plan;
 use super::report::Reporter;
 use super::send_error::SendError;
 use super::translator::{Translated, Translator};
-use super::{Content, ProxyError, Reason, Relay, Response, ResponseItem, lazy_timeout};
+use super::{Content, ProxyError, Reason, Relay, Response, ResponseItem, lazy_timeout, quota};
 use crate::a2a::{Binding, Code, Operation, ReplyFormat};
 use crate::access::{Account, Bucket, Buffer, Limiter};
 use crate::catalog::Agent;
 use crate::config::{Config, Limits};
 use crate::runtime::{CallGuard, SharedState};
-use crate::store::Store;
+use crate::store::{Spent, Store};
 use crate::tasks::Recorder;
 use crate::telemetry::RequestId;
 use crate::upstream::{Answer, Body, CallerHeaders, Fault, Placement, Progress, Sender, UpstreamError};
@@ -41,9 +41,17 @@ enum Origin {
         guard: Arc<CallGuard>,
         /// The bucket from which `reserve` took the rate for the first request.
         prepaid: Mutex<Option<Bucket>>,
+        quota: Mutex<Option<Spent>>,
     },
-    /// The operator, who asks one replica.
+    /// It passes stops and rates.
+    Operator(Errand),
+}
+
+pub(super) enum Errand {
+    /// Of this replica.
     Probe(Arc<str>),
+    /// Of a task of this caller, whom the agent may need to be told.
+    Cancel(String),
 }
 
 impl AgentClient {
@@ -56,7 +64,8 @@ impl AgentClient {
         prepaid: Option<Bucket>,
     ) -> Self {
         let (agent, account, limits) = (guard.agent.clone(), guard.identity.account.clone(), guard.limits);
-        let origin = Origin::Caller { shared: shared.clone(), guard: guard.clone(), prepaid: Mutex::new(prepaid) };
+        let (prepaid, quota) = (Mutex::new(prepaid), Mutex::default());
+        let origin = Origin::Caller { shared: shared.clone(), guard: guard.clone(), prepaid, quota };
         Self {
             agent,
             account,
@@ -69,14 +78,14 @@ impl AgentClient {
         }
     }
 
-    pub fn for_probe(
+    pub fn for_operator(
         agent: &Arc<Agent>,
-        replica: &Arc<str>,
+        errand: Errand,
         config: &Arc<Config>,
         account: Arc<Account>,
         limits: Limits,
     ) -> Self {
-        let (headers, id, origin) = (CallerHeaders::default(), RequestId::random(), Origin::Probe(replica.clone()));
+        let (headers, id, origin) = (CallerHeaders::default(), RequestId::random(), Origin::Operator(errand));
         Self {
             agent: agent.clone(),
             account,
@@ -97,6 +106,7 @@ impl AgentClient {
         recorder: &mut Option<Box<Recorder>>,
     ) -> Result<Response, SendError> {
         let bucket = self.admit(plan.operation).await.map_err(SendError::Refused)?;
+        self.count_request(plan, 1);
         let Answer { status, extensions, retry_after, body } = match self.exchange(plan, recorder.as_deref_mut()).await
         {
             Ok(answer) => answer,
@@ -110,8 +120,9 @@ impl AgentClient {
                 (Content::Stream(Box::new(relay.of_agent(recorder.take(), reporter))), None)
             }
             Body::Whole(frame) => {
+                let (bytes, followed) = (frame.bytes(), self.followed(plan));
                 let Translated { mut item, update, explanation } =
-                    translator.whole(frame, status, recorder.is_some()).await;
+                    translator.whole(frame, status, recorder.is_some() || followed.is_some()).await;
                 if let Err(SendError::Upstream(UpstreamError::Status { retry_after: wait, .. })) = &mut item {
                     *wait = retry_after;
                 }
@@ -122,8 +133,14 @@ impl AgentClient {
                 }
                 let goes_on = update.as_ref().filter(|it| it.state.is_some_and(|state| !state.is_settled()));
                 let unsettled = goes_on.and_then(|update| update.task_id.clone());
+                if let Some(mut outcome) = followed.map(|guard| guard.outcome()) {
+                    outcome.reply_bytes += bytes;
+                    update.iter().for_each(|update| outcome.note(update));
+                }
                 match (recorder, update, &item) {
-                    (Some(recorder), Some(update), _) => Box::pin(recorder.observe(update)).await?,
+                    (Some(recorder), Some(update), _) => {
+                        Box::pin(recorder.observe(update)).await.inspect_err(|_| self.reporter(plan).note_withheld())?
+                    }
                     (Some(recorder), _, Ok(ResponseItem::Error(error, _)))
                         if plan.operation == Operation::GetTask && error.code == Code::TASK_NOT_FOUND =>
                     {
@@ -170,10 +187,25 @@ impl AgentClient {
         Ok(())
     }
 
-    /// Gives back the rate that was reserved, if no request has used it.
+    pub async fn take_quota(&self) -> Result<(), ProxyError> {
+        if let Origin::Caller { shared, guard, quota: taken, .. } = &self.origin
+            && quota::quotas_of(guard).next().is_some()
+        {
+            let spent = Box::pin(quota::spend(guard, &shared.store)).await?;
+            *taken.lock().unwrap_or_else(PoisonError::into_inner) = Some(spent);
+        }
+        Ok(())
+    }
+
+    /// Gives back the rate that no request has used, and the quota of a send that has not reached the agent.
     pub async fn refund(&self) {
-        if let (Origin::Caller { shared, .. }, Some(bucket)) = (&self.origin, self.take_prepaid()) {
+        let Origin::Caller { shared, guard, quota, .. } = &self.origin else { return };
+        if let Some(bucket) = self.take_prepaid() {
             Limiter::give_back_all(&self.agent.limiters, bucket, &shared.store).await;
+        }
+        let spent = quota.lock().unwrap_or_else(PoisonError::into_inner).take();
+        if let Some(spent) = spent.filter(|_| guard.outcome().requests == 0) {
+            Box::pin(shared.store.refund_quotas(spent)).await;
         }
     }
 
@@ -200,7 +232,11 @@ impl AgentClient {
             upstream: &self.agent.upstream,
             destination: &placement.destination,
             headers: &self.headers,
-            identity: self.guard().map(|guard| &*guard.identity),
+            caller: match &self.origin {
+                Origin::Caller { guard, .. } => Some(&guard.identity.name),
+                Origin::Operator(Errand::Cancel(caller)) => Some(caller),
+                Origin::Operator(Errand::Probe(_)) => None,
+            },
             session: session.as_deref(),
             request_id: self.id.as_str(),
             proxy_id: self.config.public_url.id(),
@@ -218,7 +254,7 @@ impl AgentClient {
         other: &'a mut Option<Placement>,
     ) -> Result<&'a Placement, SendError> {
         let (upstream, first) = (&self.agent.upstream, self.guard().map(|guard| &guard.placement));
-        let home = if let Origin::Probe(replica) = &self.origin {
+        let home = if let Origin::Operator(Errand::Probe(replica)) = &self.origin {
             Some(replica)
         } else {
             recorder.as_ref().and_then(|it| it.home())
@@ -248,6 +284,9 @@ impl AgentClient {
 
     async fn note_failure(&self, plan: &Plan, error: SendError, bucket: Option<Bucket>) -> SendError {
         self.reporter(plan).note(Err(&error), None);
+        if error.progress() == Progress::NotSent {
+            self.count_request(plan, -1);
+        }
         if let (Origin::Caller { shared, .. }, Some(bucket), Progress::NotSent) =
             (&self.origin, bucket, error.progress())
         {
@@ -258,7 +297,21 @@ impl AgentClient {
 
     fn reporter(&self, plan: &Plan) -> Reporter {
         let request = Some(plan.outbound.body.clone().unwrap_or_default());
-        Reporter { agent: self.agent.clone(), request_id: self.id, request }
+        Reporter { agent: self.agent.clone(), request_id: self.id, request, call: self.followed(plan).cloned() }
+    }
+
+    /// The call, if this request's reply tells what has become of it.
+    fn followed(&self, plan: &Plan) -> Option<&Arc<CallGuard>> {
+        let Origin::Caller { guard, .. } = &self.origin else { return None };
+        let is_about_task =
+            |it: Operation| it.sends() || it.streams() || matches!(it, Operation::GetTask | Operation::CancelTask);
+        Some(guard).filter(|guard| is_about_task(guard.operation) && is_about_task(plan.operation))
+    }
+
+    fn count_request(&self, plan: &Plan, sign: i8) {
+        if let Some(guard) = self.guard().filter(|_| plan.operation.sends()) {
+            guard.count_request(sign, plan.outbound.body.as_ref().map_or(0, |body| body.len()));
+        }
     }
 
     fn take_prepaid(&self) -> Option<Bucket> {

@@ -16,11 +16,13 @@ use crate::config::Limits;
 use crate::egress::check_webhook;
 use crate::runtime::Snapshot;
 use crate::store::Reader;
-use crate::tasks::{self, OwnershipError, Registration, TaskOwnership};
+use crate::tasks::{self, Attempt, OwnershipError, Registration, TaskOwnership};
 use crate::telemetry::AccessRecord;
 use crate::upstream::CallerHeaders;
 
 static A2A_VERSION: HeaderName = HeaderName::from_static("a2a-version");
+static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+const MAX_KEY_BYTES: usize = 1024;
 
 /// A call that is allowed. Nothing has been taken or written for it yet. Its large parts are boxed,
 /// since each step copies it.
@@ -34,6 +36,7 @@ pub struct Decision {
     /// `None` if the call needs no records.
     pub(super) ownership: Option<Box<TaskOwnership>>,
     pub(super) webhook: Option<Box<Registration>>,
+    pub(super) attempt: Option<Attempt>,
     /// Keeps other modules from making one.
     _decided: (),
 }
@@ -55,12 +58,14 @@ pub async fn decide(
         (principal.identity()?.clone(), decoded.needs_record || TaskOwnership::is_kept_for(&agent));
     let (config, bad_version, memory) =
         (snapshot.setup.config.clone(), bad_version(headers, query), identity.account.memory());
-    let mut parser = Parser { agent, config, format: format.clone(), keeps_records, bad_version };
+    let idempotency_key = headers.get(&IDEMPOTENCY_KEY).cloned();
+    let mut parser = Parser { agent, config, format: format.clone(), keeps_records, bad_version, idempotency_key };
     let (parsed, Parser { agent, format: filled_in, .. }) =
         offload(decoded.inbound.body().len(), move || (parser.parse(decoded.inbound, memory), parser)).await;
     *format = filled_in;
     record.operation = format.operation.map_or(record.operation, Operation::name);
-    let Parsed { request, action, webhook } = parsed?;
+    let Parsed { request, action, webhook, attempt } = parsed?;
+    attempt.as_ref().map_or(Ok(()), |_| check_key(headers))?;
     record.span.iter_mut().for_each(|span| span.task_id.clone_from(&request.refs.task_id));
 
     check_scope(&identity, request.operation)?;
@@ -73,7 +78,18 @@ pub async fn decide(
     }
     let (limits, headers) =
         (limits(&identity, Some(&agent)), CallerHeaders::pick(headers, &agent.upstream, record.span.as_deref()));
-    Ok(Decision { identity, agent, limits, request, headers, action: action?, ownership, webhook, _decided: () })
+    Ok(Decision {
+        identity,
+        agent,
+        limits,
+        request,
+        headers,
+        action: action?,
+        ownership,
+        webhook,
+        attempt,
+        _decided: (),
+    })
 }
 
 /// For a call whose head does not name it.
@@ -114,6 +130,18 @@ fn bad_version(headers: &HeaderMap, query: Option<&str>) -> Option<ProtocolError
     Some(ProtocolError::new(
         Code::VERSION_NOT_SUPPORTED,
         format!("A2A version `{label:.16}` is not supported; use 1.0 or 0.3"),
+    ))
+}
+
+/// An empty one is most likely a variable that was not set, and would make every send a repeat.
+fn check_key(headers: &HeaderMap) -> Result<(), ProxyError> {
+    let mut keys = headers.get_all(&IDEMPOTENCY_KEY).iter();
+    if keys.next().is_none_or(|key| (1..=MAX_KEY_BYTES).contains(&key.len())) && keys.next().is_none() {
+        return Ok(());
+    }
+    Err(ProxyError::new(
+        Reason::BadRequest,
+        format!("a send may have one `Idempotency-Key`, of 1 to {MAX_KEY_BYTES} bytes"),
     ))
 }
 

@@ -7,9 +7,9 @@ use serde_json::json;
 use crate::a2a::{Code, Error, ProtocolError};
 use crate::access::{AuthError, Overflow, SearchesWaiting};
 use crate::egress::DialError;
-use crate::runtime::Revocation;
+use crate::runtime::{Revocation, Stopped};
 use crate::store::{NoRoom, Unavailable};
-use crate::tasks::{LoadError, OwnershipError};
+use crate::tasks::{AttemptError, LoadError, OwnershipError};
 use crate::upstream::UpstreamError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,9 +21,11 @@ pub enum Reason {
     MethodNotAllowed,
     NotGranted,
     ScopeMissing,
+    Stopped,
     ForeignOrigin,
     LoopDetected,
     RateLimited,
+    QuotaExceeded,
     TooManyConcurrent,
     OverShare,
     BadRequest,
@@ -35,6 +37,8 @@ pub enum Reason {
     WebhookDenied,
     ContextDenied,
     MessageIdTaken,
+    IdempotencyConflict,
+    OutcomeUnknown,
     StateUnavailable,
     Overloaded,
     ShuttingDown,
@@ -63,9 +67,11 @@ impl Reason {
             Self::MethodNotAllowed => (Code::for_status(405), "method_not_allowed"),
             Self::NotGranted => (Code::for_status(403), "not_granted"),
             Self::ScopeMissing => (Code::for_status(403), "scope_missing"),
+            Self::Stopped => (Code::for_status(403), "stopped"),
             Self::ForeignOrigin => (Code::for_status(403), "foreign_origin"),
             Self::LoopDetected => (Code::for_status(508), "loop_detected"),
             Self::RateLimited => (Code::for_status(429), "rate_limited"),
+            Self::QuotaExceeded => (Code::for_status(429), "quota_exceeded"),
             Self::TooManyConcurrent => (Code::for_status(429), "too_many_concurrent"),
             Self::OverShare => (Code::for_status(429), "over_share"),
             Self::BadRequest => (Code::for_status(400), "bad_request"),
@@ -76,6 +82,8 @@ impl Reason {
             Self::WebhookDenied => (Code::INVALID_PARAMS, "webhook_denied"),
             Self::ContextDenied => (Code::INVALID_PARAMS, "context_denied"),
             Self::MessageIdTaken => (Code::INVALID_PARAMS, "message_id_taken"),
+            Self::IdempotencyConflict => (Code::INVALID_PARAMS, "idempotency_conflict"),
+            Self::OutcomeUnknown => (Code::for_status(502), "outcome_unknown"),
             Self::StateUnavailable => (Code::for_status(503), "state_unavailable"),
             Self::Overloaded => (Code::for_status(503), "overloaded"),
             Self::ShuttingDown => (Code::for_status(503), "shutting_down"),
@@ -145,7 +153,7 @@ impl From<AuthError> for ProxyError {
     fn from(error: AuthError) -> Self {
         let message = match error {
             AuthError::Tokenless => "this needs a token, sent as `Authorization: Bearer TOKEN`",
-            AuthError::Unknown | AuthError::Expired | AuthError::BadJwt(_) => {
+            AuthError::Unknown | AuthError::Expired | AuthError::Disabled(_) | AuthError::BadJwt(_) => {
                 "the token is unknown, revoked or expired"
             }
             AuthError::Uncheckable(cause) => {
@@ -199,6 +207,21 @@ impl From<NoRoom> for ProxyError {
     }
 }
 
+impl From<AttemptError> for ProxyError {
+    fn from(error: AttemptError) -> Self {
+        match error {
+            AttemptError::Conflict => Self::new(Reason::IdempotencyConflict, error.to_string()),
+            AttemptError::Unavailable(cause) => cause.into(),
+        }
+    }
+}
+
+impl From<Stopped> for ProxyError {
+    fn from(stopped: Stopped) -> Self {
+        Self::new(Reason::Stopped, stopped.to_string())
+    }
+}
+
 impl From<LoadError> for ProxyError {
     fn from(error: LoadError) -> Self {
         match error {
@@ -219,6 +242,7 @@ impl From<SearchesWaiting> for ProxyError {
 impl From<Revocation> for ProxyError {
     fn from(revocation: Revocation) -> Self {
         let reason = match revocation {
+            Revocation::Stopped(_) => Reason::Stopped,
             Revocation::Token => Reason::Unauthenticated,
             Revocation::Grant => Reason::NotGranted,
             Revocation::Agent => Reason::NotFound,

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use http::HeaderValue;
+
 use super::ProxyError;
 use super::action::{Action, CheckedRequest, HostedAction, Plan};
 use super::rewrite::{Rewritten, in_new_context};
@@ -10,7 +12,7 @@ use crate::a2a::{Code, Dialect, Inbound, Operation, ProtocolError, ReplyFormat, 
 use crate::access::{Memory, SMALL_REQUEST_BYTES};
 use crate::catalog::Agent;
 use crate::config::{Config, Lifecycle};
-use crate::tasks::Registration;
+use crate::tasks::{Attempt, Registration};
 
 pub(super) struct Parser {
     pub agent: Arc<Agent>,
@@ -20,6 +22,7 @@ pub(super) struct Parser {
     pub keeps_records: bool,
     /// The error for a version label that the proxy does not speak.
     pub bad_version: Option<ProtocolError>,
+    pub idempotency_key: Option<HeaderValue>,
 }
 
 pub(super) struct Parsed {
@@ -28,6 +31,8 @@ pub(super) struct Parsed {
     pub action: Result<Action, ProxyError>,
     /// The one that the agent is to get the relay's URL for.
     pub webhook: Option<Box<Registration>>,
+    /// For a send, other than `executeTask`, whose repeats go by its `taskId`.
+    pub attempt: Option<Attempt>,
 }
 
 impl Parser {
@@ -54,11 +59,18 @@ impl Parser {
         }
         let request = request?;
         let (operation, refs, mut rewritten) = (request.operation, request.inspect()?, None);
+        let key = self.idempotency_key.as_ref().map(HeaderValue::as_bytes);
+        let is_repeatable = operation.sends() && execution.is_none();
+        let mut attempt = is_repeatable.then(|| Attempt::new(key, refs.message_id.as_deref(), &inbound)).flatten();
         let has_sessions = self.agent.upstream.source.session_header.is_some();
         if has_sessions && operation.sends() && refs.task_id.is_none() && refs.context_ids.is_empty() {
-            return self.parse_as(in_new_context(request)?, execution, memory);
+            attempt.iter_mut().for_each(Attempt::let_request_go);
+            return Ok(Parsed { attempt, ..self.parse_as(in_new_context(request)?, execution, memory)? });
         }
         let action = self.choose(request, &refs, execution, &mut rewritten);
+        if rewritten.is_some() || operation.streams() {
+            attempt.iter_mut().for_each(Attempt::let_request_go);
+        }
         let (inbound, webhook) = rewritten.map_or((inbound, None), |it| (it.inbound, it.webhook.map(Box::new)));
         let sent = action.as_ref().ok().and_then(|action| action.plan()?.outbound.body.as_ref());
         // Rounded up, as the allocator may.
@@ -70,7 +82,7 @@ impl Parser {
         }
         let request =
             Box::new(CheckedRequest { operation, refs, format: self.format.clone(), inbound, _copies: memory });
-        Ok(Parsed { request, action, webhook })
+        Ok(Parsed { request, action, webhook, attempt })
     }
 
     fn choose(

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 
 use super::action::Plan;
-use super::client::AgentClient;
+use super::client::{AgentClient, Errand};
 use super::send_error::SendError;
 use super::{Content, ResponseItem};
 use crate::a2a::{Code, Operation, ReplyFormat, Request, RequestRefs};
@@ -56,7 +56,13 @@ async fn ask(agent: &Arc<Agent>, replica: &Arc<str>, setup: &Setup) -> Result<()
     let context = endpoint.has_url_per_method().then_some(MISSING_ID);
     let request = context.into_iter().fold(Request::get_task(MISSING_ID), Request::in_context);
     let plan = Plan::new(Arc::new(endpoint.clone()), request, &RequestRefs::default(), &format.id);
-    let client = AgentClient::for_probe(agent, replica, &setup.config, setup.accounts.of_caller(""), LIMITS);
+    let client = AgentClient::for_operator(
+        agent,
+        Errand::Probe(replica.clone()),
+        &setup.config,
+        setup.accounts.of_caller(""),
+        LIMITS,
+    );
     match client
         .send(&plan.map_err(|error| (error.message, WRONG_PLACE))?, &format, &mut None)
         .await

@@ -15,7 +15,7 @@ use crate::a2a::repair::Event;
 use crate::a2a::{Code, Dialect, Operation, ProtocolError, sse};
 use crate::access::{is_small, offload};
 use crate::config::Limits;
-use crate::tasks::Recorder;
+use crate::tasks::{Attempt, Recorder};
 use crate::upstream::{Frame, Frames, UpstreamError};
 
 pub struct Relay {
@@ -24,12 +24,15 @@ pub struct Relay {
     events: EventTranslator,
     pub(super) recorder: Option<Box<Recorder>>,
     reporter: Option<Reporter>,
+    /// For a send without a key, which is recorded only if its caller leaves.
+    pub(super) attempt: Option<Box<Attempt>>,
     /// On record, and not yet given to the caller.
     ready: VecDeque<ResponseItem>,
     /// Why the stream ends, once the caller has had those.
     failure: Option<Box<SendError>>,
     idle_timeout: Duration,
     idleness: IdleTimer,
+    starts_task: bool,
     has_had_data: bool,
     /// Whether its last event was one that a stream can end with.
     may_end: bool,
@@ -53,17 +56,19 @@ impl Relay {
             frames: Some(frames),
             recorder: None,
             reporter: None,
+            attempt: None,
             ready: VecDeque::new(),
             failure: None,
             idle_timeout,
             idleness: IdleTimer::default(),
+            starts_task,
             has_had_data: false,
             may_end: false,
         }
     }
 
     pub(super) fn of_agent(mut self, recorder: Option<Box<Recorder>>, reporter: Reporter) -> Self {
-        self.events.wants_updates |= recorder.is_some();
+        self.events.wants_updates |= recorder.is_some() || reporter.call.is_some();
         Self { recorder, reporter: Some(reporter), ..self }
     }
 
@@ -73,10 +78,7 @@ impl Relay {
     }
 
     pub(super) async fn next_item(&mut self) -> Result<Option<ResponseItem>, SendError> {
-        while self.ready.is_empty() && self.frames.is_some() {
-            let step = self.wait().await;
-            self.take_in(step).await;
-        }
+        self.peek().await;
         self.ready
             .pop_front()
             .map_or_else(|| self.failure.take().map_or(Ok(None), |it| Err(*it)), |item| Ok(Some(item)))
@@ -139,6 +141,21 @@ impl Relay {
         self.events.repair.has_begun()
     }
 
+    /// Whether the caller has had the end or the question, and the agent only keeps the stream open.
+    pub(super) fn only_lingers(&self) -> bool {
+        // The stream of a send that answers a question may open with that question.
+        self.starts_task && self.may_end && self.ready.is_empty() && self.frames.is_some()
+    }
+
+    /// The next item, which stays for the caller. `None` at the end of the stream, also if that is a failure.
+    pub(super) async fn peek(&mut self) -> Option<&ResponseItem> {
+        while self.ready.is_empty() && self.frames.is_some() {
+            let step = self.wait().await;
+            self.take_in(step).await;
+        }
+        self.ready.front()
+    }
+
     /// Whether the agent may have made a task that is not on record yet.
     pub(super) fn awaits_task(&self) -> bool {
         self.frames.is_some() && self.recorder.as_ref().is_some_and(|recorder| recorder.awaits_task())
@@ -196,8 +213,14 @@ impl Relay {
         for (mut item, update) in items? {
             self.has_had_data = true;
             self.may_end = update.as_ref().and_then(|it| it.may_end_stream).unwrap_or(self.may_end);
+            if let Some(mut outcome) = self.reporter.as_ref().and_then(|it| it.call.as_ref()).map(|call| call.outcome())
+            {
+                outcome.reply_bytes += item.bytes().map_or(0, |bytes| bytes.len());
+                update.iter().for_each(|update| outcome.note(update));
+            }
             if let Some((recorder, update)) = self.recorder.as_mut().zip(update) {
-                Box::pin(recorder.observe(update)).await?;
+                let observed = Box::pin(recorder.observe(update)).await;
+                observed.inspect_err(|_| self.reporter.iter().for_each(Reporter::note_withheld))?;
             }
             if let Some(reporter) = &mut self.reporter {
                 reporter.hide_credentials(&mut item);

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde_json::value::RawValue;
 
-use super::ResponseItem;
 use super::quotes::hide_quotes;
 use super::send_error::SendError;
+use super::{Reason, ResponseItem};
 use crate::a2a::Code;
 use crate::access::SMALL_REQUEST_BYTES;
 use crate::catalog::Agent;
+use crate::runtime::CallGuard;
 use crate::telemetry::RequestId;
 use crate::upstream::{Fault, UpstreamError};
 
@@ -22,6 +23,8 @@ pub(super) struct Reporter {
     pub request_id: RequestId,
     /// The body that was sent. Without it quotes cannot be found, and the agent's words are left out.
     pub request: Option<Bytes>,
+    /// The call whose outcome this request tells.
+    pub call: Option<Arc<CallGuard>>,
 }
 
 impl Reporter {
@@ -41,8 +44,21 @@ impl Reporter {
         self.request.take_if(|body| body.len() > SMALL_REQUEST_BYTES);
     }
 
+    /// The task that the agent named is not this caller's.
+    pub fn note_withheld(&self) {
+        if let Some(mut outcome) = self.call.as_ref().map(|call| call.outcome()) {
+            (outcome.task_id, outcome.state, outcome.failure) = (None, None, Some(Reason::UpstreamInvalid.label()));
+        }
+    }
+
     /// Makes a failure the source's last error. `explanation` is what the body of a failed request said.
     pub fn note(&self, outcome: Result<&ResponseItem, &SendError>, explanation: Option<&str>) {
+        let failure = match outcome {
+            Ok(ResponseItem::Error(error, _)) => Some(error.code.label()),
+            Err(SendError::Upstream(UpstreamError::TimedOut(_))) => Some(Reason::UpstreamTimeout.label()),
+            outcome => outcome.err().map(|_| Reason::UpstreamInvalid.label()),
+        };
+        self.call.iter().zip(failure).for_each(|(call, failure)| call.outcome().failure = Some(failure));
         let upstream = &self.agent.upstream;
         let (what, said, fault) = match outcome {
             // A missing task is the caller's own affair, and a wrong version is tried again.

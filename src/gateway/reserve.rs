@@ -8,17 +8,20 @@ use super::client::{AgentClient, take_rate};
 use super::decide::Decision;
 use super::{ProxyError, Reason};
 use crate::a2a::{Operation, ProtocolError};
-use crate::access::{Identity, Limiter, Permits};
+use crate::access::{Identity, Limiter, Permits, TokenHash};
 use crate::catalog::Agent;
-use crate::runtime::{CallGuard, SharedState, Snapshot};
-use crate::store::{MessageDigest, Store, TaskId};
-use crate::tasks::{Recorder, Registration, TaskOwnership};
+use crate::config::Lifecycle;
+use crate::runtime::{CallGuard, SendInfo, SharedState, Snapshot};
+use crate::store::{MessageDigest, RepeatBy, Sender, Store, TaskId};
+use crate::tasks::{Attempt, Recorder, Registration, TaskOwnership};
 use crate::telemetry::RequestId;
 
 /// A call that has passed every check and been counted against every limit.
 pub struct Reserved {
     call: Box<Call>,
     action: Action,
+    /// For a send without a key, which is recorded only if its caller leaves.
+    attempt: Option<Attempt>,
 }
 
 /// What an action works with.
@@ -39,28 +42,56 @@ pub async fn reserve(
     decision: Decision,
     id: RequestId,
 ) -> Result<Reserved, ProxyError> {
-    let Decision { identity, agent, limits, request, headers, action, ownership, webhook, .. } = decision;
+    let Decision { identity, agent, limits, request, headers, mut action, mut ownership, webhook, mut attempt, .. } =
+        decision;
     let (store, operation) = (&shared.store, request.operation);
+    if operation.sends() && !shared.stops.are_known() {
+        Box::pin(shared.read_stops()).await?;
+    }
+    shared.stops.check(&identity, &agent.name, operation)?;
+    // A repeat takes nothing: its first send has.
+    if let Some(repeated) = attempt.as_ref().filter(|it| shared.attempts.may_repeat(it))
+        && let Some(first) = Box::pin(shared.attempts.first(repeated, &identity, &agent)).await?
+    {
+        (action, ownership, attempt) = (Action::Repeat(Box::new(first)), None, None);
+    }
+    let send = operation.sends().then(|| describe_send(store, &identity, id, &request, &action, ownership.is_some()));
     let mut recorder = match ownership {
         Some(ownership) => Some(Box::pin(open_recorder(store, ownership, webhook, &identity, &request)).await?),
         None => None,
     };
-    let permits = take_concurrency(&identity, &agent, &request)?;
+    recorder.iter_mut().for_each(|recorder| recorder.sent = send.as_ref().map(|it| (it.at, it.sender)));
+    let takes_quota = matches!(action, Action::Forward(_) | Action::Hosted(_) | Action::BridgeAnswer(_));
+    if let Some(keyed) = attempt.take_if(|it| it.by == RepeatBy::Key) {
+        store.check_room(&identity.account.name)?;
+        action = Action::Once(Box::new(keyed), Box::new(action));
+    }
+    let permits = match action {
+        Action::Repeat(_) => Permits::new(),
+        _ => take_concurrency(&identity, &agent, &request)?,
+    };
     let prepaid = match action.plan() {
         Some(_) => Some(take_rate(&agent, operation, store).await?),
         None => None,
     };
-    let guard = Arc::new(CallGuard::new(snapshot, identity, agent, limits, operation, permits));
+    let guard = Arc::new(CallGuard::new(snapshot, identity, agent, limits, operation, permits, send));
     let client = AgentClient::new(shared, &guard, &snapshot.setup.config, headers, id, prepaid);
-    // Last, since it alone outlasts the process.
-    if let Some(recorder) = &mut recorder
-        && let Err(error) = Box::pin(recorder.claim()).await
-    {
+    // Last, since they alone outlast the process.
+    let stored = async {
+        if takes_quota && operation.sends() && prepaid.is_some() {
+            client.take_quota().await?;
+        }
+        if let Some(recorder) = &mut recorder {
+            Box::pin(recorder.claim()).await?;
+        }
+        Ok(())
+    };
+    if let Err(error) = stored.await {
         client.refund().await;
-        return Err(error.into());
+        return Err(error);
     }
     let call = Box::new(Call { shared: shared.clone(), guard, request, client, recorder, _reserved: () });
-    Ok(Reserved { call, action })
+    Ok(Reserved { call, action, attempt })
 }
 
 impl Reserved {
@@ -68,8 +99,35 @@ impl Reserved {
         self.call.guard.clone()
     }
 
-    pub(super) fn into_parts(self) -> (Box<Call>, Action) {
-        (self.call, self.action)
+    pub(super) fn into_parts(self) -> (Box<Call>, Action, Option<Attempt>) {
+        (self.call, self.action, self.attempt)
+    }
+}
+
+impl Call {
+    /// Gives back what no request has used, and with `is_refused` the claims that the agent has no memory of.
+    pub async fn give_back(&mut self, is_refused: bool) {
+        if let Some(recorder) = self.recorder.as_mut().filter(|_| is_refused) {
+            Box::pin(recorder.release()).await;
+        }
+        self.client.refund().await;
+    }
+}
+
+fn describe_send(
+    store: &Arc<Store>,
+    identity: &Identity,
+    id: RequestId,
+    request: &CheckedRequest,
+    action: &Action,
+    has_records: bool,
+) -> SendInfo {
+    let is_hidden = matches!(action, Action::Execute(_, _, Lifecycle::Proxy));
+    SendInfo {
+        store: store.clone(),
+        at: chrono::Utc::now().timestamp_millis(),
+        sender: Sender { request_id: id.to_bytes(), token: identity.token.map(TokenHash::fingerprint) },
+        makes_record: has_records && request.refs.task_id.is_none() && !is_hidden,
     }
 }
 

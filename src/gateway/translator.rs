@@ -47,13 +47,17 @@ pub(super) struct Translated {
 }
 
 impl ResponseItem {
+    /// Those of a result or an event.
+    pub(super) fn bytes(&self) -> Option<Cow<'_, [u8]>> {
+        match self {
+            Self::Result(bytes) => Some(bytes[..].into()),
+            Self::Event(event) => Some(sse::data(event)),
+            Self::Error(..) => None,
+        }
+    }
+
     pub fn task_id(&self, format: &ReplyFormat) -> Option<String> {
-        let bytes = match self {
-            Self::Result(bytes) => bytes[..].into(),
-            Self::Event(event) => sse::data(event),
-            Self::Error(..) => return None,
-        };
-        Reply::new(format.dialect, format.operation?, &bytes).ok()?.task_update()?.task_id
+        Reply::new(format.dialect, format.operation?, &self.bytes()?).ok()?.task_update()?.task_id
     }
 }
 

@@ -15,8 +15,8 @@ use crate::config::Issuer;
 use crate::egress::Dialer;
 use crate::{tasks, upstream};
 
-/// Well within the second that a revocation may take.
-const PAIRING_POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// Well within the second that a revocation or a stop may take.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
 const HOSTED_POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -41,6 +41,8 @@ impl BackgroundTasks {
         runtime.spawn(swarmclaw::register_forever(shared.clone()));
         runtime.spawn(reconcile_hosted_tasks(shared.clone()));
         runtime.spawn(flush_backlog(shared.clone()));
+        runtime.spawn(flush_activity(shared.clone()));
+        runtime.spawn(follow_stops(shared.clone()));
         Self { runtime, shared: shared.clone(), key_fetchers: HashMap::new() }
     }
 
@@ -114,7 +116,7 @@ async fn follow_pairings(shared: Arc<SharedState>) {
         let is_defined = |caller: &str| config.callers.contains_key(&*config.aliases.callers.resolve(caller));
         // The store logs its own errors.
         drop(pairings.track_absences(&shared.store, is_defined).await);
-        sleep(PAIRING_POLL_INTERVAL).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
@@ -128,15 +130,31 @@ async fn reconcile_hosted_tasks(shared: Arc<SharedState>) {
 
 async fn deliver(shared: Arc<SharedState>) {
     let pairings = shared.snapshot().setup.callers.pairings.clone();
-    while pairings.refresh(&shared.store).await.is_err() {
+    while pairings.refresh(&shared.store).await.is_err() || shared.read_stops().await.is_err() {
         sleep(Duration::from_secs(1)).await;
     }
-    tasks::deliver_forever(&shared.store, &shared.hosted, |webhook| shared.snapshot().route(webhook)).await;
+    tasks::deliver_forever(&shared.store, &shared.hosted, |webhook| shared.route(webhook)).await;
 }
 
 async fn flush_backlog(shared: Arc<SharedState>) {
     loop {
         shared.store.flush_backlog().await;
         sleep(FLUSH_INTERVAL).await;
+    }
+}
+
+async fn flush_activity(shared: Arc<SharedState>) {
+    loop {
+        sleep(POLL_INTERVAL).await;
+        // The store logs its own errors.
+        drop(shared.store.flush_activity(false).await);
+    }
+}
+
+async fn follow_stops(shared: Arc<SharedState>) {
+    loop {
+        // The store logs its own errors.
+        drop(shared.read_stops().await);
+        sleep(POLL_INTERVAL).await;
     }
 }

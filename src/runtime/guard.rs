@@ -2,14 +2,16 @@
 //! whenever the config changes.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::shared::Phase;
-use super::{SharedState, Snapshot};
+use super::{CallOutcome, SharedState, Snapshot, Stopped};
 use crate::a2a::Operation;
 use crate::access::{Identity, Permits};
 use crate::catalog::Agent;
 use crate::config::Limits;
+use crate::store::{Event, Sender, Store, Tally};
+use crate::telemetry::AccessRecord;
 use crate::upstream::Placement;
 
 /// Holds no snapshot, so that a long stream does not keep an old catalog alive.
@@ -19,14 +21,29 @@ pub struct CallGuard {
     pub limits: Limits,
     /// Where the call's first request went.
     pub placement: OnceLock<Placement>,
-    operation: Operation,
+    pub operation: Operation,
+    /// Set for a send.
+    pub send: Option<SendInfo>,
+    outcome: Mutex<CallOutcome>,
     granted_in: u64,
     is_attended: AtomicBool,
     _permits: Permits,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+/// What the history needs of a send.
+pub struct SendInfo {
+    pub store: Arc<Store>,
+    /// In milliseconds.
+    pub at: i64,
+    pub sender: Sender,
+    /// If it is answered with a task, the record of that is its history.
+    pub makes_record: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Revocation {
+    #[error(transparent)]
+    Stopped(#[from] Stopped),
     #[error("the token was revoked or has expired")]
     Token,
     #[error("the permission for this call was withdrawn")]
@@ -47,6 +64,7 @@ impl CallGuard {
         limits: Limits,
         operation: Operation,
         permits: Permits,
+        send: Option<SendInfo>,
     ) -> Self {
         Self {
             identity,
@@ -54,10 +72,38 @@ impl CallGuard {
             limits,
             placement: OnceLock::new(),
             operation,
+            send,
+            outcome: Mutex::default(),
             granted_in: snapshot.epoch,
             is_attended: true.into(),
             _permits: permits,
         }
+    }
+
+    pub fn outcome(&self) -> MutexGuard<'_, CallOutcome> {
+        self.outcome.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Counts a send's request as it is made, and with -1 takes back one that proves not to have been sent.
+    pub fn count_request(&self, sign: i8, bytes: usize) {
+        let mut outcome = self.outcome();
+        let before = outcome.requests;
+        outcome.requests = before.saturating_add_signed(sign);
+        if before == 0 || outcome.requests == 0 {
+            self.count(Tally { sends: sign.into(), bytes_in: bytes as i64 * i64::from(sign), ..Tally::default() });
+        }
+    }
+
+    /// Tells the access log of the task, and the history of how the caller's request ended.
+    pub fn report(&self, record: &mut AccessRecord) {
+        let mut outcome = self.outcome();
+        outcome.failure = record.refusal.or(outcome.failure);
+        (record.task_id, record.was_sent) = (outcome.shown_id(), outcome.requests > 0);
+        record.state = (record.was_sent || outcome.state.is_some()).then(|| outcome.state_label());
+    }
+
+    fn count(&self, tally: Tally) {
+        self.send.iter().for_each(|it| it.store.activity.count(&self.identity.caller.name, &self.agent.name, tally));
     }
 
     /// Whether the caller is still waiting for the answer.
@@ -116,6 +162,7 @@ impl CallGuard {
         if !identity.caller.is_granted(&agent.name) || !identity.may(self.operation) {
             return Err(Revocation::Grant);
         }
+        shared.stops.check(&identity, &agent.name, self.operation)?;
         self.check_connection(shared)
     }
 
@@ -126,5 +173,26 @@ impl CallGuard {
         let (snapshot, Some(placement)) = (shared.snapshot(), self.placement.get()) else { return Ok(()) };
         let dialer = snapshot.setup.network.dialer_for(self.agent.upstream.source.kind);
         dialer.guard.confirm(&placement.destination).map_err(|_| Revocation::Egress)
+    }
+}
+
+/// Only now is all of a send's work over.
+impl Drop for CallGuard {
+    fn drop(&mut self) {
+        let outcome = std::mem::take(self.outcome.get_mut().unwrap_or_else(PoisonError::into_inner));
+        let Some(SendInfo { store, at, sender, makes_record }) = self.send.as_ref().filter(|_| outcome.requests > 0)
+        else {
+            return;
+        };
+        self.count(Tally {
+            failed: outcome.has_failed().into(),
+            bytes_out: outcome.reply_bytes as i64,
+            ..Tally::default()
+        });
+        if !makes_record || outcome.task_id.is_none() {
+            let send = Event::of_send(*at, Some(*sender), self.identity.name.clone(), self.agent.name.clone());
+            let (state, reason) = (Some(outcome.state_label().into()), outcome.failure.map(Into::into));
+            store.activity.note(Event { task_id: outcome.shown_id(), state, reason, ..send });
+        }
     }
 }

@@ -2,18 +2,24 @@
 
 mod background;
 mod expiry;
+mod figures;
 mod guard;
+mod outcome;
 mod setup;
 mod shared;
 mod status;
+mod stops;
 mod supervisor;
 mod swarmclaw;
 mod traces;
 mod watcher;
 
-pub use guard::{CallGuard, Revocation};
+pub use figures::{Figures, QuotaStatus, TokenStatus};
+pub use guard::{CallGuard, Revocation, SendInfo};
+pub use outcome::CallOutcome;
 pub use setup::Setup;
 pub use shared::{SharedState, Snapshot};
 pub use status::{SourceStatus, Status};
+pub use stops::Stopped;
 pub use supervisor::{Supervisor, WakeFlag};
 pub use traces::export as export_traces;

@@ -15,6 +15,7 @@ use crate::config::{Address, Config, Diagnostic, Diagnostics, Inputs, Origin, Pl
 use crate::egress::{ClientTls, Denied, Dialer, OutboundProxy, SystemRoots};
 use crate::upstream::{Network, Service, Upstream, explain};
 
+const MAX_NAMED_CHANGES: usize = 50;
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Setup {
@@ -136,6 +137,19 @@ impl Setup {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
         self.catalog(Some(&discovery), None)
+    }
+
+    /// For the log and the history. Tokens go by their fingerprints.
+    pub(super) fn changes_since(&self, before: &Self) -> Option<String> {
+        let mut changes = self.config.documents.changes_since(&before.config.documents);
+        let [old, new] = [before, self].map(|setup| setup.callers.configured_tokens());
+        for (tokens, what) in [(old.difference(&new), "removed"), (new.difference(&old), "added")] {
+            changes.extend(tokens.map(|(token, caller)| format!("token {token} of {caller} {what}")));
+        }
+        if let more @ 1.. = changes.len().saturating_sub(MAX_NAMED_CHANGES) {
+            changes.splice(MAX_NAMED_CHANGES.., [format!("and {more} more")]);
+        }
+        (!changes.is_empty()).then(|| changes.join(", "))
     }
 
     /// When a token next expires, or a certificate calls for a warning.

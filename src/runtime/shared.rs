@@ -8,10 +8,11 @@ use chrono::{DateTime, Utc};
 use tokio::sync::watch;
 
 use super::Setup;
+use super::stops::Stops;
 use crate::access::Standing;
 use crate::catalog::Catalog;
-use crate::store::{Store, Webhook};
-use crate::tasks::{Hosted, Route};
+use crate::store::{Store, Unavailable, Webhook};
+use crate::tasks::{Attempts, Hosted, Route};
 use crate::telemetry::{Metrics, SourceHealth, Spans};
 
 /// Everything that one request decides by. It never changes; a new one takes its place.
@@ -70,6 +71,8 @@ pub struct SharedState {
     pub spans: Spans,
     pub store: Arc<Store>,
     pub hosted: Hosted,
+    pub attempts: Attempts,
+    pub stops: Stops,
     /// Each clone stands for work that goes on without its caller, which a drain waits for.
     pub detached: Arc<()>,
     snapshot: ArcSwap<Snapshot>,
@@ -80,10 +83,13 @@ pub struct SharedState {
 
 impl SharedState {
     pub(super) fn new(snapshot: Snapshot, store: Arc<Store>) -> Self {
+        let hosted = Hosted::new(store.clone());
         Self {
             metrics: Metrics::new(),
             spans: Spans::default(),
-            hosted: Hosted::new(store.clone()),
+            attempts: Attempts::new(store.clone(), hosted.clone()),
+            hosted,
+            stops: Stops::default(),
             store,
             detached: Arc::default(),
             snapshot: ArcSwap::from_pointee(snapshot),
@@ -94,6 +100,29 @@ impl SharedState {
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
         self.snapshot.load_full()
+    }
+
+    /// No send is admitted before this has once succeeded.
+    pub async fn read_stops(&self) -> Result<(), Unavailable> {
+        if !self.stops.are_known() {
+            self.attempts.load().await?;
+        }
+        if self.stops.refresh(&self.store).await? {
+            self.recheck_calls();
+        }
+        Ok(())
+    }
+
+    /// A stopped caller's notifications wait, since its webhooks may be a thief's.
+    pub fn route(&self, webhook: &Webhook) -> Route {
+        let (snapshot, stops) = (self.snapshot(), self.stops.all());
+        let mut of_callers = stops.iter().map(|stop| &stop.selector).filter(|it| it.caller.is_some());
+        let caller = webhook.caller.lines().next().unwrap_or_default();
+        let is_stopped = of_callers.any(|it| it.has_caller(caller, &snapshot.setup.config.aliases));
+        match snapshot.route(webhook) {
+            Route::Open(..) if is_stopped || !self.stops.are_known() => Route::Paused,
+            route => route,
+        }
     }
 
     pub fn is_idle(&self) -> bool {

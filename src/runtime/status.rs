@@ -3,9 +3,10 @@
 use chrono::{DateTime, SubsecRound, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::{Setup, SharedState};
+use super::{Figures, Setup, SharedState};
 use crate::catalog::{Agent, Catalog, Section};
 use crate::config::{Kind, Source};
+use crate::store::Stop;
 use crate::telemetry::Traffic;
 
 /// Where a source's agents are named in one line.
@@ -26,6 +27,10 @@ pub struct Status {
     pub issuers: Vec<IssuerStatus>,
     pub sources: Vec<SourceStatus>,
     pub traffic: Traffic,
+    #[serde(default)]
+    pub stops: Vec<Stop>,
+    #[serde(flatten)]
+    pub figures: Figures,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -91,8 +96,8 @@ struct Withheld {
 }
 
 impl Status {
-    pub fn of(shared: &SharedState) -> Self {
-        let snapshot = shared.snapshot();
+    pub async fn of(shared: &SharedState) -> Self {
+        let (figures, snapshot) = (Figures::read(shared).await, shared.snapshot());
         let (setup, load) = (&snapshot.setup, &snapshot.last_load);
         let issuers = setup.callers.issuers.keyrings().map(|(issuer, keyring)| IssuerStatus {
             name: issuer.name.to_string(),
@@ -117,6 +122,8 @@ impl Status {
             issuers: issuers.collect(),
             sources: SourceStatus::all(setup, &snapshot.catalog),
             traffic: shared.metrics.traffic(),
+            stops: shared.stops.all().to_vec(),
+            figures,
         }
     }
 
@@ -125,10 +132,11 @@ impl Status {
         let about = |what: &str, why| (what.to_owned(), String::as_str(why));
         let is_news = |warning: &&String| self.sources.iter().all(|it| it.last_error.as_ref() != Some(warning));
         let issuers = self.issuers.iter().filter_map(move |it| Some(about(&it.name, it.last_error.as_ref()?)));
-        self.last_reload
-            .errors
+        let stopped = |it: &Stop| format!("{} is stopped since {}", it.selector, it.at.format("%F %T UTC"));
+        self.stops
             .iter()
-            .map(move |why| about("rejected edit", why))
+            .map(move |stop| (stopped(stop), &*stop.reason))
+            .chain(self.last_reload.errors.iter().map(move |why| about("rejected edit", why)))
             .chain(self.state.last_error.iter().map(move |why| about("task records", why)))
             .chain(self.sources.iter().flat_map(SourceStatus::problems))
             .chain(issuers)

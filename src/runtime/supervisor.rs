@@ -17,7 +17,7 @@ use super::{Setup, SharedState, Snapshot};
 use crate::catalog::Discovery;
 use crate::config::{self, Config, Inputs, LogFormat};
 use crate::egress::SystemRoots;
-use crate::store::Store;
+use crate::store::{Event, EventKind, Store};
 use crate::telemetry::{log, printable};
 
 /// A dead source must not keep the proxy out of its load balancer.
@@ -149,14 +149,23 @@ impl Supervisor {
             return;
         }
         let last_load = Arc::new(Load { at: Utc::now(), errors });
-        self.apply(setup, last_load.clone(), inputs);
+        self.apply(setup.clone(), last_load.clone(), inputs);
         self.shared.metrics.count_reload(last_load.errors.is_empty());
         for error in &last_load.errors {
             tracing::error!("config rejected, the last good one keeps serving: {error}");
         }
-        if last_load.errors.is_empty() {
-            tracing::info!("config reloaded");
+        let changes = setup.changes_since(&before);
+        match (last_load.errors.is_empty(), &changes) {
+            (true, changes) => tracing::info!(changes = changes.as_deref().unwrap_or("none"), "config reloaded"),
+            (false, Some(changes)) => tracing::info!(changes, "secrets reloaded"),
+            (false, None) => {}
         }
+        let state = Some(if last_load.errors.is_empty() { "ok" } else { "rejected" }.into());
+        self.shared.store.activity.note(Event {
+            state,
+            reason: changes.map(Into::into),
+            ..Event::now(EventKind::Reload)
+        });
     }
 
     pub fn deliver_webhooks(&self) {

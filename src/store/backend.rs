@@ -18,6 +18,7 @@ pub const MAX_WEBHOOKS_PER_TASK: usize = 16;
 pub const MAX_QUEUED_PER_WEBHOOK: usize = 1000;
 pub const MAX_QUEUED_BYTES_PER_WEBHOOK: usize = 32 << 20;
 pub const MAX_PAIRINGS: usize = 10_000;
+pub const NOT_MIGRATED: &str = "it has the format of an earlier legation; run this one on it first";
 /// How long a webhook is kept whose agent never took it.
 pub const UNCONFIRMED_WEBHOOK_SECS: i64 = 86_400;
 /// The longest wait before a delivery is tried again.
@@ -59,6 +60,20 @@ pub trait Backend: Send + Sync {
 
     /// All of them and their version, unless that is `known`.
     async fn pairings(&self, known: Option<i64>) -> Result<Option<(i64, Vec<Pairing>)>, Unavailable>;
+
+    /// Fails on a state of the format before, which only a proxy migrates.
+    async fn holders(&self) -> Result<Vec<Arc<Holder>>, Unavailable>;
+
+    /// The newest `limit` of their tasks that were sent at or after `since`, in any order.
+    async fn sent(&self, holders: Vec<Arc<Holder>>, since: i64, limit: usize) -> Result<Vec<Task>, Unavailable>;
+
+    async fn counts(&self, group: String) -> Result<Vec<(String, i64)>, Unavailable>;
+
+    /// The next few entries after a position, each with its own.
+    async fn entries(&self, log: Log, after: i64) -> Result<Vec<(i64, String)>, Unavailable>;
+
+    /// The JSON of each.
+    async fn stops(&self) -> Result<Vec<String>, Unavailable>;
 
     /// Makes all the changes if all the conditions hold. Returns once they would survive a crash.
     async fn commit(&self, conditions: Vec<Condition>, changes: Vec<Change>) -> Result<Result<(), Unmet>, Unavailable>;
@@ -117,6 +132,25 @@ pub enum Condition {
         id: String,
         is_redeemed: Option<bool>,
     },
+    Below(Count, i64),
+}
+
+/// A number, which is 0 until it is written.
+#[derive(Clone)]
+pub struct Count {
+    /// Those of one group are read together.
+    pub group: String,
+    pub name: String,
+    /// In seconds, from its last write.
+    pub retention: i64,
+}
+
+/// Each has a size of its own, so that one cannot push out another.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Log {
+    Sends,
+    Refusals,
+    Operations,
 }
 
 /// The position of the first condition that does not hold.
@@ -155,6 +189,17 @@ pub enum Change {
     EndAttempt(i64, Option<Duration>),
     PutPairing(Pairing),
     DropPairing(String),
+    Add(Count, i64),
+    /// To this value, unless it is higher.
+    Raise(Count, i64),
+    /// The oldest entries go once the log has more than `max_bytes`, or they are past the retention.
+    Append {
+        log: Log,
+        entry: String,
+        max_bytes: usize,
+    },
+    /// By its name. Without JSON it is removed.
+    SetStop(String, Option<String>),
 }
 
 #[derive(Clone, Default)]

@@ -95,7 +95,14 @@ impl Migration {
         let result = old.body.filter(|_| state.is_terminal());
         let result = result.map(|body| Change::PutResult(holder.clone(), id.clone(), body.into()));
         let OldTask { context_id, status_at, touched_at, .. } = old;
-        let task = Task { holder, id, context_id, state, status_at, touched_at, messages: Vec::new(), kind };
+        let task = Task {
+            context_id,
+            status_at,
+            touched_at,
+            kind,
+            sent_at: touched_at * 1000,
+            ..Task::new(holder, id, state)
+        };
         [Change::PutTask(task)].into_iter().chain(result).collect()
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tokio::sync::Notify;
 
 use super::Unavailable;
+use super::activity::Activity;
 use super::backend::{Backend, Change};
 use super::backlog::Backlog;
 use super::usage::Usage;
@@ -21,6 +22,7 @@ pub struct Store {
     reader: Reader,
     /// This process has queued a notification.
     pub(super) queued: Notify,
+    pub activity: Activity,
 }
 
 /// Why no work may start that would need a record.
@@ -34,7 +36,7 @@ pub enum NoRoom {
 
 impl Store {
     pub(super) fn new(backend: Box<dyn Backend>, backlog: Arc<Backlog>, usage: Arc<Usage>) -> Self {
-        Self { reader: Reader { backend, backlog, usage }, queued: Notify::new() }
+        Self { reader: Reader { backend, backlog, usage }, queued: Notify::new(), activity: Activity::default() }
     }
 
     pub(super) async fn write(&self, changes: Vec<Change>) -> Result<(), Unavailable> {

@@ -66,7 +66,7 @@ impl MessageDigest {
         digests.iter().flat_map(|digest| digest.0).collect()
     }
 
-    pub(super) fn split(bytes: &[u8]) -> Vec<Self> {
+    pub fn split(bytes: &[u8]) -> Vec<Self> {
         bytes.as_chunks().0.iter().copied().map(Self).collect()
     }
 }

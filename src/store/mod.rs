@@ -1,34 +1,45 @@
 //! What the proxy remembers across restarts.
 //!
-//! `tasks.rs`, `webhooks.rs`, `pairings.rs` and `rates.rs` have the operations, each with outcomes
+//! `tasks.rs`, `webhooks.rs`, `stops.rs` and their like have the operations, each with outcomes
 //! of its own. Their rules are written once, as transactions that either backend can run.
 
+mod activity;
 mod backend;
 mod backlog;
 mod clock;
 #[cfg(test)]
 mod contract;
+mod events;
 mod format2;
 mod handle;
+mod history;
 mod ids;
 mod pairings;
+mod quotas;
 mod rates;
 mod records;
 mod redis;
 mod sqlite;
+mod stops;
 mod tasks;
 mod usage;
 mod webhooks;
 
 use std::sync::Arc;
 
+pub use activity::{Tally, USAGE_DAYS};
 pub use backend::{Busy, Found, Lockout, Page, Query, Unavailable};
 pub use backlog::Creation;
+pub use events::{Event, EventKind};
 pub use format2::Migration;
 pub use handle::{NoRoom, Reader, Store};
+pub use history::UsageLine;
 pub use ids::{ContextKey, MAX_ID_BYTES, MessageDigest, TaskId};
 pub use pairings::Offered;
-pub use records::{Context, Delivery, Holder, Host, Pairing, Task, TaskKind, Webhook, jwt_owner};
+pub use quotas::Spent;
+pub use records::{Context, Delivery, Holder, Host, Pairing, RepeatBy, Sender, Task, TaskKind, Webhook, jwt_owner};
+pub use sqlite::{Restored, back_up, restore};
+pub use stops::{Cancellation, Selector, Stop};
 pub use tasks::{Claim, Claimed, Ended, Recorded, Started};
 pub use usage::fair_share;
 pub use webhooks::{Accepted, Added, MAX_RETRY_WAIT};
@@ -44,7 +55,7 @@ pub fn open(settings: &StateSettings, migration: Migration) -> Result<Store, Str
 }
 
 /// For a command, which may run beside a proxy of either format: their pairings are the same.
-pub fn open_pairings(settings: &StateSettings) -> Result<Store, String> {
+pub fn open_for_command(settings: &StateSettings) -> Result<Store, String> {
     start(settings, None)
 }
 

@@ -34,6 +34,16 @@ impl Holder {
         (&self.owner, &self.agent) == (&other.owner, &other.agent)
     }
 
+    /// Whether its records are the proxy's own notes, which no call can name or list.
+    pub fn is_apart(&self) -> bool {
+        self.agent.contains('/')
+    }
+
+    /// Its owner as the log names it. A shared task has only its caller.
+    pub fn caller(&self) -> &str {
+        self.owner.lines().next().unwrap_or(&self.account)
+    }
+
     /// Names a task among those of all owners.
     pub fn name_task(&self, id: &TaskId) -> String {
         format!("{}:{}:{}{}", self.source, self.owner.len(), self.owner, &**id)
@@ -59,6 +69,53 @@ pub struct Task {
     /// Those that were sent to it: the first, and the latest others. A write adds to them.
     pub messages: Vec<MessageDigest>,
     pub kind: TaskKind,
+    /// Milliseconds since 1970: when its first message was sent. It never changes.
+    pub sent_at: i64,
+    pub sender: Option<Sender>,
+}
+
+/// The request that made a task, as the log names it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sender {
+    pub request_id: [u8; 8],
+    /// Its fingerprint.
+    pub token: Option<[u8; 4]>,
+}
+
+impl Sender {
+    pub(super) fn to_bytes(self) -> Vec<u8> {
+        self.request_id.into_iter().chain(self.token.into_iter().flatten()).collect()
+    }
+
+    pub(super) fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (request_id, token) = bytes.split_first_chunk()?;
+        Some(Self { request_id: *request_id, token: token.try_into().ok() })
+    }
+}
+
+/// How a repeat of a send is known. Its outcome is a hosted task's result, under a holder that ends in this name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RepeatBy {
+    /// The `Idempotency-Key` header.
+    Key,
+    /// The `messageId` and content of a send whose caller left.
+    Message,
+}
+
+impl RepeatBy {
+    pub fn suffix(self) -> &'static str {
+        if self == Self::Key { "/by-key" } else { "/by-message" }
+    }
+
+    /// In seconds, and in place of `task_retention_days`.
+    pub fn retention(self) -> i64 {
+        if self == Self::Key { 86_400 } else { 3600 }
+    }
+
+    /// `agent` is a holder's.
+    pub fn of(agent: &str) -> Option<Self> {
+        [Self::Key, Self::Message].into_iter().find(|it| agent.ends_with(it.suffix()))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,7 +131,8 @@ pub enum TaskKind {
 impl Task {
     pub fn new(holder: Arc<Holder>, id: TaskId, state: State) -> Self {
         let (status_at, kind) = (chrono::Utc::now().timestamp_micros(), TaskKind::Remote);
-        Self { holder, id, context_id: None, state, status_at, touched_at: 0, messages: Vec::new(), kind }
+        let (sent_at, messages) = (status_at / 1000, Vec::new());
+        Self { holder, id, context_id: None, state, status_at, touched_at: 0, messages, kind, sent_at, sender: None }
     }
 
     pub fn context_key(&self) -> Option<ContextKey> {

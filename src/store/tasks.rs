@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use super::backend::{Body, Change, Condition, Unmet};
 use super::backlog::Entry;
 use super::{Context, ContextKey, Creation, Found, Holder, Host, MessageDigest, Page, Query, Reader, Store};
-use super::{Task, TaskId, TaskKind, Unavailable, Webhook};
+use super::{RepeatBy, Task, TaskId, TaskKind, Unavailable, Webhook};
 
 /// How often an operation starts again because another was quicker.
 const MAX_RACES: usize = 16;
@@ -79,6 +79,13 @@ impl Reader {
     pub async fn list(&self, query: Query) -> Result<Page, Unavailable> {
         self.list_lag().map_or(Ok(()), Err)?;
         self.backend.list(query).await
+    }
+
+    /// The records of the sends whose callers have left, and may yet repeat them.
+    pub async fn left_sends(&self, limit: usize) -> Result<Vec<Task>, Unavailable> {
+        let mut holders = self.backend.holders().await?;
+        holders.retain(|holder| RepeatBy::of(&holder.agent) == Some(RepeatBy::Message));
+        if holders.is_empty() { Ok(Vec::new()) } else { self.backend.sent(holders, 0, limit).await }
     }
 
     /// The JSON of a hosted task that has ended.
@@ -183,6 +190,11 @@ impl Store {
     pub async fn abandon_hosted(&self, Task { holder, id, .. }: &Task) -> Result<(), Unavailable> {
         let conditions = vec![Condition::Unfinished(holder.clone(), id.clone())];
         self.backend.commit(conditions, vec![Change::DropTask(holder.clone(), id.clone())]).await.map(drop)
+    }
+
+    /// For an outcome that a repeat has collected.
+    pub async fn forget(&self, Task { holder, id, .. }: &Task) {
+        self.write_or_keep(vec![Change::DropTask(holder.clone(), id.clone())]).await;
     }
 
     /// Writes what waits in the backlog, as far as the store takes it. Only one task may call this.

@@ -69,7 +69,7 @@ impl Usage {
         (self.limit() / 16 * 15).saturating_sub(RESERVED_BYTES)
     }
 
-    fn limit(&self) -> usize {
+    pub fn limit(&self) -> usize {
         self.max_bytes.min(self.backend_bytes.load(Relaxed))
     }
 }

@@ -79,6 +79,11 @@ impl Hosted {
         self.table().len()
     }
 
+    /// Its record may not have been written yet.
+    pub fn running_record(&self, like: &Task) -> Option<Task> {
+        self.running(like).map(|running| running.record.clone())
+    }
+
     /// Records the task before its call is made, so that a crash cannot hide it. `None` if its id is taken.
     pub async fn start(&self, record: &Task, webhook: Option<Webhook>) -> Result<Option<Run>, Unavailable> {
         let (end, ended) = watch::channel(None);

@@ -1,5 +1,6 @@
 //! Who owns which task, the tasks that the proxy hosts, and the webhook relay.
 
+mod attempt;
 mod delivery;
 mod hosted;
 mod listing;
@@ -10,6 +11,7 @@ mod recorder;
 mod registration;
 mod relay_key;
 
+pub use attempt::{Attempt, AttemptError, Attempts};
 pub use delivery::{Route, deliver_forever};
 pub use hosted::{Hosted, HostedTask, LoadError, Run};
 pub use listing::{page_token, query, stub};

@@ -11,6 +11,8 @@ pub enum Outcome {
     Working,
     /// The result of the send, in the model.
     Answered(Bytes),
+    /// What a repeat of a send is to get. It is stored as it is, and is no task.
+    Kept(Bytes),
     Failed(String),
     /// Failed, and certainly did not reach the agent.
     NotSent(String),
@@ -24,6 +26,7 @@ pub(super) fn render(record: &Task, outcome: &Outcome) -> (State, Vec<u8>) {
     let mut task = Object::default();
     let (state, message) = match outcome {
         Outcome::Working => (State::WORKING, None),
+        Outcome::Kept(json) => return (State::COMPLETED, json.to_vec()),
         Outcome::Failed(why) => noted(State::FAILED, why),
         Outcome::NotSent(why) => {
             task.set("metadata", Json::raw(r#"{"legation":"unsent"}"#));

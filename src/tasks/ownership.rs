@@ -90,7 +90,8 @@ impl TaskOwnership {
         {
             return Err(OwnershipError::OverLimit);
         }
-        let mut ownership = Self::new(agent, identity);
+        let owner = if agent.upstream.source.has_private_tasks { identity.owner.clone() } else { NOBODY.into() };
+        let mut ownership = Self::new(agent, owner, identity.account.name.clone(), &identity.caller.aliases);
         let named = if operation.sends() { &refs.context_ids[..] } else { &[] };
         if ownership.is_private() && named.iter().any(|id| ContextKey::is_ambiguous(id)) {
             return Err(OwnershipError::ForeignContext);
@@ -147,6 +148,11 @@ impl TaskOwnership {
 
     pub fn is_private(&self) -> bool {
         &*self.holder.owner != NOBODY
+    }
+
+    /// Its owner's view of a task, for the operator. `None` if its id has come to mean another's.
+    pub async fn of_task(store: &Reader, agent: &Agent, task: &Task, aliases: &Arc<Aliases>) -> Option<Self> {
+        Self::new(agent, task.holder.owner.clone(), task.holder.account.clone(), aliases).about(store, task).await
     }
 
     /// The same view, of a task from a list. `None` if its id has come to mean another's.
@@ -208,14 +214,14 @@ impl TaskOwnership {
         if near.is_empty() { far } else { near }
     }
 
-    fn new(agent: &Agent, identity: &Identity) -> Self {
+    fn new(agent: &Agent, owner: Arc<str>, account: Arc<str>, aliases: &Arc<Aliases>) -> Self {
         let (upstream, source) = (&agent.upstream, &agent.upstream.source);
         let holder = Holder {
             agent: agent.name.clone(),
-            owner: if source.has_private_tasks { identity.owner.clone() } else { NOBODY.into() },
+            owner,
             source: source.name.clone(),
             path: upstream.path.clone(),
-            account: identity.account.name.clone(),
+            account,
             replica: upstream.replicas.only().cloned(),
         };
         Self {
@@ -226,7 +232,7 @@ impl TaskOwnership {
             conversation: None,
             session_context: None,
             upstream: upstream.clone(),
-            aliases: identity.caller.aliases.clone(),
+            aliases: aliases.clone(),
         }
     }
 

@@ -7,7 +7,7 @@ use chrono::Utc;
 use super::{OwnershipError, TaskOwnership};
 use crate::a2a::{State, TaskUpdate};
 use crate::store::{Claim, Claimed, ContextKey, Creation, MAX_ID_BYTES, MessageDigest, Recorded, Store};
-use crate::store::{Task, TaskId, TaskKind, Unavailable, Webhook};
+use crate::store::{Sender, Task, TaskId, TaskKind, Unavailable, Webhook};
 use crate::upstream::{Fault, MessageHold};
 
 /// A read renews a record's retention if that was last done this long ago.
@@ -27,6 +27,8 @@ pub struct Recorder {
     hold: Option<MessageHold>,
     /// The one that came with the call, until the agent has taken it.
     pub webhook: Option<Webhook>,
+    /// When the send came, in milliseconds, and from whom.
+    pub sent: Option<(i64, Sender)>,
     /// Contexts that nobody had before this call.
     new_contexts: Vec<ContextKey>,
     /// What the replies have brought up.
@@ -58,6 +60,7 @@ impl Recorder {
             message,
             hold: None,
             webhook: None,
+            sent: None,
             new_contexts: Vec::new(),
             created: Vec::new(),
             has_reply: false,
@@ -150,7 +153,7 @@ impl Recorder {
                 context_id,
                 status_at: update.status_at.unwrap_or(task.status_at),
                 messages: Vec::from_iter(self.message),
-                ..task
+                ..self.as_sent(task)
             }
         });
         let is_known = |task: &Task| {
@@ -166,6 +169,12 @@ impl Recorder {
         }
         (self.has_reply, self.hold) = (true, None);
         Ok(())
+    }
+
+    /// A task that this send makes. Its record is the send's history too.
+    pub fn as_sent(&self, task: Task) -> Task {
+        let Some((sent_at, sender)) = self.sent else { return task };
+        Task { sent_at, sender: Some(sender), ..task }
     }
 
     /// The agent has said that it knows no such task.

@@ -26,6 +26,8 @@ pub struct Metrics {
     config_ok: IntGauge,
     source_up: IntGaugeVec,
     source_agents: IntGaugeVec,
+    quota_left: IntGaugeVec,
+    pub stops: IntGauge,
     pub state_writable: IntGauge,
     pub open_streams: IntGauge,
     pub open_connections: IntGauge,
@@ -64,6 +66,7 @@ impl Metrics {
             "legation_request_duration_seconds",
             "Time from a request's head to the start of its reply.",
         );
+        let quota_left = Opts::new("legation_quota_remaining", "Sends left to a caller or agent in this period.");
         let metrics = Self {
             requests: counter("legation_requests_total", "Requests answered.", &["agent", "operation", "status"]),
             latency: register(
@@ -79,6 +82,8 @@ impl Metrics {
             config_ok: gauge("legation_config_ok", "0 while the latest edit to the config is rejected."),
             source_up: by_source("legation_source_up", "1 if the source answered when last contacted."),
             source_agents: by_source("legation_source_agents", "Agents of the source that are in the catalog."),
+            quota_left: register(&registry, IntGaugeVec::new(quota_left, &["kind", "name"])),
+            stops: gauge("legation_stops", "Stops that are in force."),
             state_writable: gauge("legation_state_writable", "0 while task records cannot be written."),
             open_streams: gauge("legation_open_streams", "Event streams being relayed."),
             open_connections: gauge("legation_open_connections", "Connections to the public and gRPC listeners."),
@@ -111,8 +116,11 @@ impl Metrics {
         self.config_ok.set(accepted.into());
     }
 
-    pub fn render<'a>(&self, sources: impl Iterator<Item = SourceHealth<'a>>) -> String {
+    /// Each of `quotas` is a kind and a name, with the sends that are left.
+    pub fn render<'a>(&self, sources: impl Iterator<Item = SourceHealth<'a>>, quotas: &[([&str; 2], i64)]) -> String {
         let _guard = self.scraping.lock().unwrap_or_else(PoisonError::into_inner);
+        self.quota_left.reset();
+        quotas.iter().for_each(|(labels, left)| self.quota_left.with_label_values(labels).set(*left));
         self.source_up.reset();
         self.source_agents.reset();
         for source in sources {
@@ -172,7 +180,7 @@ mod tests {
             record.agent = Some(format!("agent-{index}").into());
             metrics.count_request(&record);
         }
-        let text = metrics.render(std::iter::empty());
+        let text = metrics.render(std::iter::empty(), &[]);
         assert_eq!(text.matches("legation_requests_total{").count(), MAX_AGENT_LABELS + 1);
         assert!(text.contains(r#"legation_requests_total{agent="_other",operation="none",status="499"} 5"#));
     }

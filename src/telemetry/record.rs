@@ -17,6 +17,12 @@ impl RequestId {
         Self(digits)
     }
 
+    pub fn to_bytes(self) -> [u8; 8] {
+        let mut bytes = [0; 8];
+        hex::decode_to_slice(self.0, &mut bytes).expect("16 digits make 8 bytes");
+        bytes
+    }
+
     pub fn as_str(&self) -> &str {
         str::from_utf8(&self.0).expect("hex digits are ASCII")
     }
@@ -33,6 +39,11 @@ pub struct AccessRecord {
     pub agent: Option<Arc<str>>,
     pub operation: &'static str,
     pub status: u16,
+    /// The task that the call named or was answered with, and its state as last seen.
+    pub task_id: Option<String>,
+    pub state: Option<&'static str>,
+    /// It is a send that may have reached its agent.
+    pub was_sent: bool,
     /// Why the proxy refused the request or ended its stream.
     pub refusal: Option<&'static str>,
     /// For the operator alone: it may name upstream addresses.
@@ -55,6 +66,9 @@ impl AccessRecord {
             agent: None,
             operation: "none",
             status: Self::CALLER_LEFT,
+            task_id: None,
+            state: None,
+            was_sent: false,
             refusal: None,
             detail: None,
             span: None,
@@ -70,6 +84,8 @@ impl AccessRecord {
             agent = self.agent.as_deref(),
             operation = %self.operation,
             status = self.status,
+            task_id = self.task_id.as_deref(),
+            state = self.state.map(tracing::field::display),
             duration_ms = self.started.elapsed().as_micros() as f64 / 1000.0,
             refusal = self.refusal.map(tracing::field::display),
             detail = self.detail.as_deref(),

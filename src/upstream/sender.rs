@@ -9,7 +9,7 @@ use super::grpc::{Messages, broken};
 use super::http1::request::Request;
 use super::{Answer, Body, CallerHeaders, Endpoint, Events, Frame, Frames, Upstream, UpstreamError};
 use crate::a2a::{Dialect, Operation, Outbound, Version, grpc, repair, sse};
-use crate::access::{Buffer, Identity};
+use crate::access::Buffer;
 use crate::config::Address;
 use crate::egress::{AllowedAddrs, Http2};
 
@@ -17,8 +17,8 @@ pub struct Sender<'a> {
     pub upstream: &'a Upstream,
     pub destination: &'a AllowedAddrs,
     pub headers: &'a CallerHeaders,
-    /// `None` for a request of the proxy's own.
-    pub identity: Option<&'a Identity>,
+    /// Its name and, for a JWT, a space and its subject. `None` for a probe.
+    pub caller: Option<&'a str>,
     /// For `session_header`.
     pub session: Option<&'a str>,
     pub request_id: &'a str,
@@ -170,9 +170,10 @@ impl Sender<'_> {
         if self.upstream.sends_request_id {
             header("X-Request-Id", self.request_id.as_bytes());
         }
-        if let Some(identity) = self.identity.filter(|_| self.upstream.source.send_caller) {
-            header("X-Legation-Caller", identity.caller.name.as_bytes());
-            identity.subject().into_iter().for_each(|subject| header("X-Legation-Subject", subject.as_bytes()));
+        if let Some(caller) = self.caller.filter(|_| self.upstream.source.send_caller) {
+            for (name, value) in ["X-Legation-Caller", "X-Legation-Subject"].into_iter().zip(caller.splitn(2, ' ')) {
+                header(name, value.as_bytes());
+            }
         }
     }
 }

@@ -52,7 +52,7 @@ async fn owners_replicas_and_pairings_hold_on_every_proxy() {
     let mut events = Events::open(first.post("notes").bearer_auth(&token).json(&send_streaming("hi"))).await;
     events.next().await.unwrap();
     let list = second.files.run(&["pair", "list"]).stdout;
-    assert_eq!(second.files.run(&["pair", "revoke", &list.lines().nth(1).unwrap()[..12]]).code, 0);
+    assert_eq!(second.files.run(&["pair", "revoke", &list.lines().nth(1).unwrap()[..8]]).code, 0);
     events.assert_ends_with("UNAUTHENTICATED").await;
     assert!(!first.files.path("legation.db").exists());
 }

@@ -141,10 +141,10 @@ async fn an_agent_can_listen_on_a_unix_socket() {
 }
 
 #[tokio::test]
-async fn a_caller_that_leaves_closes_the_call_to_the_agent() {
+async fn a_caller_that_leaves_closes_a_read_at_the_agent() {
     let agent = Mock::agent().await;
     let proxy = Proxy::before(&agent).await;
-    let body = send("hang").to_string();
+    let body = rpc("GetTask", json!({ "id": "hang" })).to_string();
     let connection = Raw::open(&proxy, Raw::head(&format!("Content-Length: {}", body.len())) + &body).await;
     agent.until_open_calls(1).await;
     drop(connection);

@@ -182,7 +182,7 @@ async fn a_disabled_caller_and_an_emptied_key_set_admit_nobody() {
     let proxy = Proxy::start(&config(&agent, &provider, &format!("refresh_secs = 1\n{STAFF}{guests}"))).await;
     let call = async |claims| proxy.call_as(&key.token(&provider, claims), "notes", &send("hi")).await.status;
     assert_eq!((call(json!({})).await, call(json!({ "sub": "spiffe://corp/guest/bob" })).await), (200, 401));
-    proxy.log_line("`guests` is disabled").await;
+    assert!(proxy.log_line("disabled caller").await.contains("guests"));
     provider.serve("/keys", json!({ "keys": [] }));
     eventually("the key is withdrawn", async || call(json!({})).await == 401).await;
 }

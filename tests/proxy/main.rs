@@ -1,6 +1,7 @@
 //! The real binary, driven over sockets against mocks on loopback.
 
 mod adding;
+mod backups;
 mod bridge;
 mod callers;
 mod cards;
@@ -16,6 +17,7 @@ mod grpc;
 mod guard;
 mod habits;
 mod harness;
+mod history;
 mod hosted;
 mod http_rules;
 mod jwt;
@@ -28,12 +30,14 @@ mod outbound;
 mod ownership;
 mod pairing;
 mod promises;
+mod quotas;
 mod refusals;
 mod reload;
 mod renames;
 mod repairs;
 mod replicas;
 mod rest;
+mod retries;
 mod reused_ids;
 mod search;
 mod sentinel;
@@ -43,6 +47,7 @@ mod shares;
 mod signatures;
 mod slips;
 mod state;
+mod stops;
 mod streams;
 mod swarmclaw;
 mod task_api;

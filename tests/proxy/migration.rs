@@ -295,9 +295,9 @@ impl Checks {
     }
 
     fn pairing_is_listed(&self, files: &Workspace) {
-        let list = files.run(&["pair", "list"]);
-        let rows: Vec<Vec<_>> = list.stdout.lines().skip(1).map(|row| row.split_whitespace().collect()).collect();
-        assert_eq!(json!(rows), json!([self.records["paired"]["row"]]), "{}", list.stderr);
+        let (list, row) = (files.run(&["pair", "list", "--json"]), &self.records["paired"]["row"]);
+        let pairing = list.json();
+        assert_eq!([&pairing["caller"], &pairing["paired_at"], &pairing["device"]], [&row[1], &row[3], &row[4]]);
     }
 
     /// The bodies that a webhook has received, all with its credentials.

@@ -86,7 +86,8 @@ async fn a_call_is_a_span_between_its_callers_and_its_agents() {
 
 #[tokio::test]
 async fn the_example_alerts_name_only_metrics_that_exist() {
-    let proxy = Proxy::before(&Mock::agent().await).await;
+    let (agent, quota) = (Mock::agent().await, "[policies.default]\nsends = \"1/day\"\n");
+    let proxy = Proxy::start(&(source("agents.notes", &agent.url) + TESTER + quota)).await;
     proxy.call_as("wrong", "notes", &send("hi")).await;
     let (metrics, alerts) = (proxy.admin("/metrics").await.text, include_str!("../../examples/prometheus/alerts.yaml"));
     for name in regex::Regex::new(r"legation_\w+").unwrap().find_iter(alerts) {

@@ -89,7 +89,7 @@ async fn a_locked_store_refuses_new_sends_keeps_won_replies_and_recovers() {
     drop(intruder);
     eventually("the record is written", async || get(&proxy, &won).await.status == 200).await;
     get(&proxy, &won).await.assert_result();
-    start(&proxy).await;
+    eventually("sends are taken again", async || proxy.call("notes", &later("working")).await.status == 200).await;
 }
 
 #[tokio::test]

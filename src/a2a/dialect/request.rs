@@ -10,6 +10,7 @@ use crate::a2a::model::refs;
 use crate::a2a::{Binding, Dialect, ListFilter, Operation, Outbound, ProtocolError, RequestRefs, Version, repair};
 
 /// A request as it arrived. It is kept, since it may have to be written in a second dialect.
+#[derive(Clone)]
 pub enum Inbound {
     JsonRpc(Bytes),
     Rest(rest::Route, Bytes),
@@ -94,6 +95,10 @@ impl<'a> Request<'a> {
     pub fn get_task(id: &str) -> Self {
         let params = Object::from([("id", Json::string(id))]);
         Self { operation: Operation::GetTask, dialect: Dialect::JsonRpc(Version::V1), params, original: None }
+    }
+
+    pub fn cancel_task(id: &str) -> Self {
+        Self { operation: Operation::CancelTask, ..Self::get_task(id) }
     }
 
     /// The same get or cancel, for an agent that finds a task by its context.

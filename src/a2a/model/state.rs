@@ -25,6 +25,7 @@ impl State {
     pub const COMPLETED: Self = Self(3);
     pub const FAILED: Self = Self(4);
     pub const CANCELED: Self = Self(5);
+    pub const REJECTED: Self = Self(7);
 
     pub fn all() -> impl Iterator<Item = Self> + Clone {
         (0..NAMES.len()).map(Self)

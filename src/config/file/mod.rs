@@ -8,6 +8,7 @@ pub mod oauth;
 pub mod patterns;
 pub mod policy;
 pub mod public;
+pub mod quota;
 pub mod replicas;
 pub mod scalar;
 pub mod schema;

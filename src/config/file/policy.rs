@@ -8,6 +8,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::quota::Quota;
 use super::scalar::{ByteCount, Count, Parsed, Seconds};
 use crate::config::{Diagnostic, Diagnostics, Place};
 
@@ -21,6 +22,8 @@ pub struct Policy {
     rate: Option<Parsed<Frequency>>,
     /// By default the rate's count.
     burst: Option<Count>,
+    /// Such as "200/day"; per hour, day or month of UTC. It survives a restart.
+    sends: Option<Parsed<Quota>>,
     /// New sends and streams in flight, in each process.
     max_concurrent: Option<Count>,
     max_request_bytes: Option<ByteCount>,
@@ -36,6 +39,10 @@ impl Policy {
         Some(Rate { interval: (period / count.get()).max(Duration::from_nanos(1)), burst: burst.unwrap_or(count) })
     }
 
+    pub fn quota(&self) -> Option<Quota> {
+        self.sends.as_ref().map(|it| it.0)
+    }
+
     pub fn max_concurrent(&self) -> Option<usize> {
         self.max_concurrent.map(Count::get)
     }
@@ -46,8 +53,9 @@ impl Policy {
         if let Some(built_in) = ["default", "unauthenticated"].into_iter().find(is_typo_of) {
             warnings.push(place.says("this applies only where it is named").fix(format!("call it `{built_in}`")));
         }
-        if name == "unauthenticated" && self.max_concurrent.is_some() {
-            let warning = place.at("max_concurrent").says("only the rate of this policy applies");
+        let others = [("max_concurrent", self.max_concurrent.is_some()), ("sends", self.sends.is_some())];
+        for (key, _) in others.into_iter().filter(|(_, is_set)| *is_set && name == "unauthenticated") {
+            let warning = place.at(key).says("only the rate of this policy applies");
             warnings.push(warning.fix("give `callers.anonymous` a policy instead"));
         }
     }

@@ -33,6 +33,10 @@ impl Document {
         &self.path
     }
 
+    pub(super) fn text(&self) -> &str {
+        &self.text
+    }
+
     pub fn is_yaml(&self) -> bool {
         self.yaml
     }

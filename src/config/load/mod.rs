@@ -1,5 +1,6 @@
 //! Reading files and reporting what is wrong with them, whatever they hold.
 
+pub mod changes;
 pub mod diagnostic;
 pub mod document;
 pub mod inputs;

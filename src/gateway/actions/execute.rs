@@ -29,6 +29,11 @@ pub(super) async fn execute(
     let (hosted, account) = (call.shared.hosted.clone(), call.client.account.clone());
     let task = loop {
         if let Some(run) = hosted.start(&record, None).await.map_err(SendError::refused)? {
+            // Only now, since a repeat spends none.
+            if let Err(error) = call.client.take_quota().await {
+                run.abandon(&Outcome::Cancelled).await;
+                return Err(SendError::Refused(error));
+            }
             break match send(call, plan).await.0 {
                 // Only an attempt that provably did not reach the agent makes way for another.
                 outcome @ Outcome::NotSent(_) => run.abandon(&outcome).await,

@@ -9,7 +9,7 @@ use super::model::result_of;
 use super::wait::until_settled;
 use super::webhook::has_id;
 use crate::a2a::json::{Json, Object};
-use crate::a2a::{Code, Error, Operation, ProtocolError, ReplyFormat};
+use crate::a2a::{Code, Error, Operation, ProtocolError, ReplyFormat, TaskUpdate};
 use crate::access::offload;
 use crate::gateway::action::{HostedAction, Plan};
 use crate::gateway::reserve::Call;
@@ -25,11 +25,13 @@ pub(super) async fn serve(call: Box<Call>, action: HostedAction) -> Result<Respo
     let (hosted, account) = (&call.shared.hosted, &call.client.account);
     let record = recorder.ownership.task.as_ref().filter(|task| matches!(task.kind, TaskKind::Hosted { .. }));
     let ended = |code| ProtocolError::new(code, "the task has ended");
+    record.into_iter().for_each(|record| note(&call, record));
     recorder.renew().await;
     let result = match (action, record) {
         (HostedAction::Start(plan, webhook), _) => {
             let context_id = call.request.refs.context_ids.first().map(String::as_str);
             let record = Hosted::new_task(&recorder.ownership.holder, None, context_id)?;
+            let record = recorder.as_sent(record);
             return start(call, record, plan, webhook).await;
         }
         (_, None) => return Err(OwnershipError::NoSuchTask.into()),
@@ -100,6 +102,7 @@ async fn start(
         }
     };
     call.recorder.iter_mut().for_each(|recorder| recorder.record_hidden_ids());
+    note(&call, &record);
     let response = match call.request.operation {
         Operation::SendStreaming => follow(&call, record),
         _ if call.request.refs.returns_at_once => {
@@ -122,7 +125,14 @@ async fn complete(call: &mut Call, plan: &Plan, run: Run) -> (HostedTask, Option
         outcome = send(call, plan) => outcome,
     };
     call.client.refund().await;
-    (run.finish(outcome, &call.client.account).await, extensions)
+    let task = run.finish(outcome, &call.client.account).await;
+    call.guard.outcome().state = Some(task.state);
+    (task, extensions)
+}
+
+fn note(call: &Call, Task { id, context_id, state, .. }: &Task) {
+    let (task_id, context_id) = (Some(id.to_string()), context_id.clone());
+    call.guard.outcome().note(&TaskUpdate { task_id, context_id, state: Some(*state), ..TaskUpdate::default() });
 }
 
 /// The working task, and then its end.

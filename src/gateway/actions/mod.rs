@@ -7,8 +7,14 @@ mod forward;
 mod hosted;
 mod list;
 mod model;
+mod once;
+mod repeat;
 mod wait;
 mod webhook;
+
+use futures_util::future::BoxFuture;
+pub(super) use model::{context_for, result_of};
+pub(super) use once::keep_outcome;
 
 use super::action::Action;
 use super::reserve::Call;
@@ -29,12 +35,17 @@ pub(super) async fn act(mut call: Box<Call>, action: Action) -> Result<Response,
         Action::ExtendedCard(plan) => Box::pin(card::extended(&mut call, &plan)).await,
         // It takes the call with it, into the work that follows the reply.
         Action::Hosted(action) => return Box::pin(hosted::serve(call, *action)).await,
+        Action::Once(attempt, action) => {
+            return Box::pin(once::send(call, *attempt, |call| act_boxed(call, *action))).await;
+        }
+        Action::Repeat(first) => return Box::pin(repeat::answer(call, *first)).await,
     };
     let is_refused =
         outcome.as_ref().map_or_else(SendError::is_refusal, |reply| reply.error_code().is_some_and(Code::is_refusal));
-    if let Some(recorder) = call.recorder.as_mut().filter(|_| is_refused) {
-        Box::pin(recorder.release()).await;
-    }
-    call.client.refund().await;
+    call.give_back(is_refused).await;
     Ok(outcome?)
+}
+
+fn act_boxed(call: Box<Call>, action: Action) -> BoxFuture<'static, Result<Response, ProxyError>> {
+    Box::pin(act(call, action))
 }

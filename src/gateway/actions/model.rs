@@ -45,12 +45,12 @@ impl Call {
 }
 
 /// The context of the recorder's task, if this endpoint needs to be told it.
-pub(super) fn context_for<'r>(endpoint: &Endpoint, recorder: &'r Recorder) -> Option<&'r str> {
+pub(in crate::gateway) fn context_for<'r>(endpoint: &Endpoint, recorder: &'r Recorder) -> Option<&'r str> {
     recorder.ownership.task.as_ref().filter(|_| endpoint.has_url_per_method())?.context_id.as_deref()
 }
 
 /// Of a reply that was asked for in the model.
-pub(super) fn result_of(content: Content) -> Result<Result<Bytes, Error>, SendError> {
+pub(in crate::gateway) fn result_of(content: Content) -> Result<Result<Bytes, Error>, SendError> {
     match content {
         Content::Whole(ResponseItem::Result(result)) => Ok(Ok(result)),
         Content::Whole(ResponseItem::Event(event)) => Ok(Ok(sse::data(&event).into_owned().into())),

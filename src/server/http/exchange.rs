@@ -28,6 +28,7 @@ use crate::config::Config;
 use crate::gateway;
 use crate::gateway::{Principal, ProxyError, Reason, lazy_timeout};
 use crate::runtime::{SharedState, Snapshot};
+use crate::store::{Event, EventKind};
 use crate::telemetry::AccessRecord;
 
 pub const JSON: &str = "application/json";
@@ -246,6 +247,13 @@ impl<'a> Exchange<'a> {
         let flushed = self.answered && !self.broken && self.flush().await;
         if self.recorded && (self.log_success || self.record.refusal.is_some()) {
             self.record.log();
+        }
+        let AccessRecord { id, caller, token_fingerprint, agent, refusal, was_sent, .. } = &self.record;
+        if let (Some(_), Some(reason), false) = (caller, *refusal, was_sent) {
+            let (token, request_id) = (token_fingerprint.map(|it| hex::encode(it).into()), Some(id.as_str().into()));
+            let (caller, agent, reason) = (caller.clone(), agent.clone(), Some(reason.into()));
+            let event = Event { caller, token, agent, reason, request_id, ..Event::now(EventKind::Refusal) };
+            self.shared.store.activity.note_refusal(event);
         }
         self.shared.spans.end(&self.record);
         flushed

@@ -32,20 +32,24 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>, route:
 
     // Act. The runner does the decided action, whose every request goes through `AgentClient::send`:
     // that picks the replica, writes the request, and records the reply before it is returned here.
-    // If the caller hangs up or is revoked meanwhile, the runner sees a send through to its record.
-    let Some(outcome) = gateway::run(exchange.shared, reserved, pin!(exchange.hung_up())).await else { return };
-    let response = match outcome {
-        Ok(response) => response,
-        Err(error) => return Box::pin(encode::refuse(exchange, &format, error)).await,
-    };
-    let head = encode::head(&response, &format);
-    match response.content {
-        Content::Whole(item) => encode::whole(exchange, head, &format, shape(item)).await,
-        Content::Stream(mut relay) => {
-            Box::pin(stream::relay(exchange, head, &format, &mut relay, &guard, heartbeat)).await;
-            gateway::leave_stream(exchange.shared, guard, relay);
+    // If the caller hangs up or is revoked meanwhile, the runner sees a send through to its record,
+    // and keeps its outcome for a repeat.
+    let outcome = gateway::run(exchange.shared, reserved, &format, pin!(exchange.hung_up())).await;
+    match outcome {
+        Some(Ok(response)) => {
+            let head = encode::head(&response, &format);
+            match response.content {
+                Content::Whole(item) => encode::whole(exchange, head, &format, shape(item)).await,
+                Content::Stream(mut relay) => {
+                    let relayed = Box::pin(stream::relay(exchange, head, &format, &mut relay, &guard, heartbeat)).await;
+                    gateway::end_stream(exchange.shared, guard.clone(), &format, relay, relayed.is_err()).await;
+                }
+            }
         }
+        Some(Err(error)) => Box::pin(encode::refuse(exchange, &format, error)).await,
+        None => {}
     }
+    guard.report(&mut exchange.record);
 }
 
 /// Everything that comes before the agent hears of the call. `format` is filled in as far as the request can be read.
@@ -76,6 +80,7 @@ async fn prepare(
     let decision =
         gateway::decide(snapshot, &shared.store, call, (&request.headers, request.uri.query()), format, record).await?;
 
-    // Reserve, all or nothing: room for its record, concurrency, the agent's rate, its contexts and its webhook.
+    // Reserve, all or nothing: room for its record, concurrency, the agent's rate, quotas, its contexts and its
+    // webhook. A stopped call gets none of it, and a repeat of a send needs none.
     gateway::reserve(snapshot, shared, decision, record.id).await
 }

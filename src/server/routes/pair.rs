@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::a2a::Binding;
-use crate::access::{Buffer, PairingError};
+use crate::access::{Buffer, PairingError, name_pairing};
 use crate::gateway;
 use crate::gateway::{ProxyError, Reason};
 use crate::runtime::Snapshot;
@@ -89,6 +89,6 @@ async fn pair(exchange: &mut Exchange<'_>, snapshot: &Snapshot, form: Form) -> R
             }
         }
     })?;
-    tracing::info!(id = pairing.id, caller = pairing.caller, device = pairing.device, %client, "paired");
+    tracing::info!(token = %name_pairing(&pairing), caller = pairing.caller, device = pairing.device, %client, "paired");
     Ok(token)
 }

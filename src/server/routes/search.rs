@@ -73,7 +73,7 @@ impl Query {
             item
         };
         Document::render(
-            &json!({ "agents": hits.iter().take(self.limit).map(item).collect::<Value>(), "total": hits.len() }),
+            &json!({ "agents": hits.iter().take(self.limit).map(item).collect::<Value>(), "total": hits.len(), "safe_retries": true }),
         )
     }
 }

@@ -20,21 +20,20 @@ pub async fn relay(
     relay: &mut Relay,
     guard: &CallGuard,
     heartbeat: Duration,
-) {
+) -> Result<(), Gone> {
     let shared = exchange.shared;
     let _open = OpenStream::count(&shared.metrics.open_streams);
-    if encode::open(exchange, head, format).await.is_err() {
-        return;
-    }
+    encode::open(exchange, head, format).await?;
     let refusal = tokio::select! {
         biased;
         revocation = guard.revoked(shared) => Some(revocation.into()),
-        outcome = copy(exchange, format, relay, heartbeat) => outcome.ok().flatten(),
+        outcome = copy(exchange, format, relay, heartbeat) => outcome?,
     };
     if let Some(refusal) = refusal {
         let error = exchange.note(&refusal);
-        drop(encode::write(exchange, format, ResponseItem::Error(error, None)).await);
+        encode::write(exchange, format, ResponseItem::Error(error, None)).await?;
     }
+    Ok(())
 }
 
 /// Returns why the proxy ended the stream, unless the agent or the caller did.

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use super::migration::{self, Migrator};
 use super::primary::{Node, Primary};
 use super::script::{FORMAT, invoke, is_out_of_memory};
-use super::wire::{Operation, read, read_accounts};
+use super::wire::{Operation, read, read_counts};
 use crate::config::StateSettings;
 use crate::store::backend::{MAX_MESSAGES, UNCONFIRMED_WEBHOOK_SECS};
 use crate::store::backlog::Backlog;
@@ -215,7 +215,7 @@ impl Connection {
         loop {
             match &invoke::<String>(connection, &heartbeat).await?[..] {
                 [_, time, accounts @ ..] => {
-                    self.usage.update(read_accounts(accounts));
+                    self.usage.update(read_counts(accounts));
                     return read(time);
                 }
                 [format] if migration::MARKS.contains(&format.as_str()) => self.migrate(connection, migration).await?,

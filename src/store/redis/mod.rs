@@ -14,20 +14,23 @@ use connection::Connection;
 use pingora_timeout::timeout;
 use primary::Primary;
 use serde_json::{Value, json};
-use wire::{Operation, damaged, read, read_accounts, read_context, read_task, sortable};
+use wire::{Operation, damaged, read, read_context, read_counts, read_task, sortable};
 
-use super::backend::{Backend, Body, Change, Condition, Counters, Unmet, Webhooks};
+use super::backend::{Backend, Body, Change, Condition, Counters, Log, NOT_MIGRATED, Unmet, Webhooks};
 use super::backlog::Backlog;
 use super::usage::Usage;
 use super::{
-    Busy, ContextKey, Delivery, Found, Host, Lockout, Migration, Page, Pairing, Query, Task, TaskId, Unavailable,
-    Webhook,
+    Busy, ContextKey, Delivery, Found, Holder, Host, Lockout, Migration, Page, Pairing, Query, Task, TaskId,
+    Unavailable, Webhook,
 };
 use crate::a2a::State;
 use crate::config::{Rate, RedisSettings, StateSettings};
 
 /// A rate has its own counters to fall back on, so it waits less than a record does.
 const RATE_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// Of tasks, so that no call waits long behind a query of the history.
+const PAGE: usize = 250;
 
 pub struct Redis(Arc<Connection>);
 
@@ -145,10 +148,53 @@ impl Backend for Redis {
         Ok(Some((read(version)?, pairings.iter().map(|json| read(json)).collect::<Result<_, _>>()?)))
     }
 
+    async fn holders(&self) -> Result<Vec<Arc<Holder>>, Unavailable> {
+        let found = self.run("holders", json!(script::FORMAT)).await?;
+        let (_, holders) = found.split_first().ok_or_else(|| Unavailable(NOT_MIGRATED.into()))?;
+        holders.iter().map(|json| read(json)).collect()
+    }
+
+    async fn sent(&self, holders: Vec<Arc<Holder>>, mut since: i64, limit: usize) -> Result<Vec<Task>, Unavailable> {
+        let mut newest = Vec::new();
+        for holder in holders {
+            // A page goes on at the time of the last one's end, past as many as have been seen at that time.
+            let (mut until, mut seen) = (i64::from(u32::MAX) * 1000, 0);
+            for _ in 0..limit.div_ceil(PAGE) {
+                let (from, to) = (since.to_string(), until.to_string());
+                let range =
+                    json!({ "holder": wire::holder(&holder), "from": from, "to": to, "skip": seen, "limit": PAGE });
+                let page = read_tasks(self.run("sent", range).await?.as_chunks().0)?;
+                let last = page.get(PAGE - 1).map(|task| task.sent_at);
+                seen = page.iter().filter(|it| Some(it.sent_at) == last).count()
+                    + if last == Some(until) { seen } else { 0 };
+                newest.extend(page);
+                let Some(last) = last else { break };
+                until = last;
+            }
+            newest.sort_by_key(|task: &Task| -task.sent_at);
+            newest.truncate(limit);
+            since = newest.last().filter(|_| newest.len() == limit).map_or(since, |oldest| oldest.sent_at);
+        }
+        Ok(newest)
+    }
+
+    async fn counts(&self, group: String) -> Result<Vec<(String, i64)>, Unavailable> {
+        Ok(read_counts(&self.run("counts", group.into()).await?))
+    }
+
+    async fn entries(&self, log: Log, after: i64) -> Result<Vec<(i64, String)>, Unavailable> {
+        let entries = self.run("entries", json!({ "log": log as u8, "after": after.to_string() })).await?;
+        entries.as_chunks().0.iter().map(|[position, entry]| Ok((read(position)?, entry.clone()))).collect()
+    }
+
+    async fn stops(&self) -> Result<Vec<String>, Unavailable> {
+        self.run("stops", Value::Null).await
+    }
+
     async fn commit(&self, conditions: Vec<Condition>, changes: Vec<Change>) -> Result<Result<(), Unmet>, Unavailable> {
         let reply: Vec<String> = self.0.run(&Operation::commit(&conditions, &changes, self.0.settings())).await?;
         let (unmet, accounts) = reply.split_first().ok_or_else(damaged)?;
-        self.0.usage.update(read_accounts(accounts));
+        self.0.usage.update(read_counts(accounts));
         Ok(if unmet.is_empty() { Ok(()) } else { Err(Unmet(read(unmet)?)) })
     }
 

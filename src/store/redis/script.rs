@@ -17,6 +17,7 @@ static SCRIPT: LazyLock<Script> = LazyLock::new(|| {
         include_str!("lua/webhooks.lua"),
         include_str!("lua/tasks.lua"),
         include_str!("lua/pairings.lua"),
+        include_str!("lua/activity.lua"),
         include_str!("lua/transaction.lua"),
         include_str!("lua/fleet.lua"),
         "return operations[ARGV[1]](decode(ARGV[2]))",

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::a2a::State;
-use crate::store::backend::{Change, Condition, MAX_MESSAGES, MAX_PAIRINGS, MAX_QUEUED_BYTES_PER_WEBHOOK};
+use crate::store::backend::{Change, Condition, Count, MAX_MESSAGES, MAX_PAIRINGS, MAX_QUEUED_BYTES_PER_WEBHOOK};
 use crate::store::backend::{MAX_QUEUED_PER_WEBHOOK, MAX_WEBHOOKS_PER_TASK, Pool};
-use crate::store::{Context, ContextKey, Holder, MessageDigest, Task, TaskId, TaskKind, Unavailable};
+use crate::store::{Context, ContextKey, Holder, MessageDigest, RepeatBy, Sender, Task, TaskId, TaskKind, Unavailable};
 
 /// The position in `ARGV` of the first body.
 const FIRST_BODY: usize = 3;
@@ -32,10 +32,14 @@ impl Operation {
         let mut bodies = Vec::new();
         let frees =
             |it: &Change| matches!(it, Change::EndAttempt(..) | Change::DropWebhook(_) | Change::DropPairing(_));
+        // These are bounded, and a stop has to work on a full Redis too.
+        let is_bounded = |it: &Change| {
+            matches!(it, Change::Add(..) | Change::Raise(..) | Change::Append { .. } | Change::SetStop(..))
+        };
         let arguments = json!({
             "conditions": conditions.iter().map(condition).collect::<Value>(),
             "changes": changes.iter().map(|it| change(it, &mut bodies)).collect::<Value>(),
-            "adds": !changes.iter().all(frees),
+            "adds": !changes.iter().all(|it| frees(it) || is_bounded(it)),
             "settings": settings,
         });
         Self { name: "commit", arguments, bodies }
@@ -73,6 +77,7 @@ fn condition(condition: &Condition) -> Value {
         Condition::PairingExists { id, is_redeemed } => {
             json!({ "kind": "pairing_exists", "id": id, "is_redeemed": is_redeemed })
         }
+        Condition::Below(of, limit) => count("below", of, *limit),
     }
 }
 
@@ -114,7 +119,17 @@ fn change(change: &Change, bodies: &mut Vec<Bytes>) -> Value {
             json!({ "kind": "put_pairing", "id": it.id, "record": record, "expires_at": expires_at, "version": version() })
         }
         Change::DropPairing(id) => json!({ "kind": "drop_pairing", "id": id, "version": version() }),
+        Change::Add(of, more) => count("add", of, *more),
+        Change::Raise(of, value) => count("raise", of, *value),
+        Change::Append { log, entry, max_bytes } => {
+            json!({ "kind": "append", "log": *log as u8, "body": body(&entry.clone().into()), "max_bytes": max_bytes })
+        }
+        Change::SetStop(name, record) => json!({ "kind": "set_stop", "name": name, "record": record }),
     }
+}
+
+fn count(kind: &str, Count { group, name, retention }: &Count, value: i64) -> Value {
+    json!({ "kind": kind, "group": group, "name": name, "retention": retention, "value": value.to_string() })
 }
 
 #[derive(Deserialize, Serialize)]
@@ -127,6 +142,10 @@ struct StoredTask {
     messages: String,
     kind: u8,
     result_bytes: usize,
+    sent_at: String,
+    sender: Option<String>,
+    /// In seconds, if it is not the usual one.
+    retention: Option<i64>,
 }
 
 impl StoredTask {
@@ -140,6 +159,9 @@ impl StoredTask {
             messages: hex::encode(MessageDigest::join(&task.messages)),
             kind: task.kind.number(),
             result_bytes: 0,
+            sent_at: task.sent_at.to_string(),
+            sender: task.sender.map(|it| hex::encode(it.to_bytes())),
+            retention: RepeatBy::of(&task.holder.agent).map(RepeatBy::retention),
         }
     }
 }
@@ -162,7 +184,8 @@ pub fn read_sortable(text: &str) -> Result<i64, Unavailable> {
 }
 
 pub fn read_task([holder, id, json]: [&String; 3]) -> Result<Task, Unavailable> {
-    let StoredTask { context_id, state, at, touched_at, messages, kind, result_bytes, .. } = read(json)?;
+    let StoredTask { context_id, state, at, touched_at, messages, kind, result_bytes, sent_at, sender, .. } =
+        read(json)?;
     Ok(Task {
         holder: read(holder)?,
         id: TaskId(id.as_str().into()),
@@ -172,6 +195,8 @@ pub fn read_task([holder, id, json]: [&String; 3]) -> Result<Task, Unavailable> 
         touched_at,
         messages: read_messages(&messages)?,
         kind: TaskKind::numbered(kind, result_bytes),
+        sent_at: read(&sent_at)?,
+        sender: sender.and_then(|digits| Sender::from_bytes(&hex::decode(digits).ok()?)),
     })
 }
 
@@ -179,7 +204,7 @@ pub fn read_context([holder, key, messages]: [&String; 3]) -> Result<Context, Un
     Ok(Context { holder: read(holder)?, key: ContextKey(read_sortable(key)?), messages: read_messages(messages)? })
 }
 
-pub fn read_accounts(texts: &[String]) -> Vec<(String, i64)> {
+pub fn read_counts(texts: &[String]) -> Vec<(String, i64)> {
     texts.as_chunks().0.iter().map(|[name, bytes]| (name.clone(), bytes.parse().unwrap_or(0))).collect()
 }
 

@@ -1,5 +1,7 @@
 //! The embedded backend: one SQLite file, with threads that write, read and flush it.
 
+mod activity;
+mod backup;
 mod batch;
 mod columns;
 mod file;
@@ -20,17 +22,19 @@ use std::{io, thread};
 
 use arc_swap::ArcSwap;
 use async_trait::async_trait;
+pub use backup::{Restored, back_up, restore};
 use batch::Batch;
 use pingora_timeout::timeout;
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 use writer::{Health, Job, Shared, Writer};
 
-use super::backend::{Backend, Body, Change, Condition, Unmet, Webhooks};
+use super::backend::{Backend, Body, Change, Condition, Log, NOT_MIGRATED, Unmet, Webhooks};
 use super::clock::Clock;
 use super::usage::Usage;
 use super::{
-    Busy, ContextKey, Delivery, Found, Host, Migration, Page, Pairing, Query, Task, TaskId, Unavailable, Webhook,
+    Busy, ContextKey, Delivery, Found, Holder, Host, Migration, Page, Pairing, Query, Task, TaskId, Unavailable,
+    Webhook,
 };
 use crate::config::StateSettings;
 
@@ -170,6 +174,32 @@ impl Backend for Sqlite {
 
     async fn pairings(&self, known: Option<i64>) -> Result<Option<(i64, Vec<Pairing>)>, Unavailable> {
         self.read(&self.lookups, move |connection| pairings::all(connection, known)).await
+    }
+
+    async fn holders(&self) -> Result<Vec<Arc<Holder>>, Unavailable> {
+        let settings = self.shared.settings.clone();
+        let is_old =
+            move |connection: &_| Ok(matches!(file::format(connection, &settings), Ok(file::Format::Previous)));
+        if self.read(&self.lookups, is_old).await? {
+            return Err(Unavailable(NOT_MIGRATED.into()));
+        }
+        Ok(self.read(&self.scans, queries::holders).await?.into_iter().map(|(holder, _)| holder).collect())
+    }
+
+    async fn sent(&self, holders: Vec<Arc<Holder>>, since: i64, limit: usize) -> Result<Vec<Task>, Unavailable> {
+        self.read(&self.scans, move |connection| queries::sent(connection, &holders, since, limit)).await
+    }
+
+    async fn counts(&self, group: String) -> Result<Vec<(String, i64)>, Unavailable> {
+        self.read(&self.scans, move |connection| activity::counts(connection, &group)).await
+    }
+
+    async fn entries(&self, log: Log, after: i64) -> Result<Vec<(i64, String)>, Unavailable> {
+        self.read(&self.scans, move |connection| activity::entries(connection, log, after)).await
+    }
+
+    async fn stops(&self) -> Result<Vec<String>, Unavailable> {
+        self.read(&self.lookups, activity::stops).await
     }
 
     async fn commit(&self, conditions: Vec<Condition>, changes: Vec<Change>) -> Result<Result<(), Unmet>, Unavailable> {

@@ -1,6 +1,7 @@
 //! The SQL that reads tasks and contexts.
 
 use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashSet};
 use std::sync::Arc;
 
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
@@ -9,10 +10,12 @@ use super::batch::{HOLDER, read_holder};
 use super::columns::{Packed, digest};
 use super::hosts::Hosts;
 use crate::a2a::State;
-use crate::store::{Context, ContextKey, Found, Holder, Host, MessageDigest, Page, Query, Task, TaskId, TaskKind};
+use crate::store::{
+    Context, ContextKey, Found, Holder, Host, MessageDigest, Page, Query, Sender, Task, TaskId, TaskKind,
+};
 
 const TASK: &str = "id, context_id, state, status_at, touched_at, messages, kind,
-    iif(kind = 2, (SELECT length(body) FROM results WHERE task = tasks.number), NULL)";
+    iif(kind = 2, (SELECT length(body) FROM results WHERE task = tasks.number), NULL), sent_at, sender";
 const TASKS: &str = "tasks CROSS JOIN holders ON holders.number = holder";
 
 pub fn find(connection: &Connection, ids: &[TaskId], keys: &[ContextKey]) -> Result<Found> {
@@ -51,6 +54,35 @@ pub fn unfinished(connection: &Connection, hosts: &Hosts) -> Result<Vec<(Task, H
         Ok((read_task(row)?, row.get::<_, Option<u8>>("host")?.map_or(Host::Gone, |it| hosts.numbered(it))))
     };
     connection.prepare_cached(&sql)?.query_map([], read)?.collect()
+}
+
+/// Each with its number.
+pub fn holders(connection: &Connection) -> Result<Vec<(Arc<Holder>, i64)>> {
+    let mut holders = connection.prepare_cached(&format!("SELECT {HOLDER}, number FROM holders"))?;
+    holders.query_map([], |row| Ok((read_holder(row)?, row.get("number")?)))?.collect()
+}
+
+/// Goes through all tasks, since an index by time would cost every send.
+pub fn sent(connection: &Connection, wanted: &[Arc<Holder>], since: i64, limit: usize) -> Result<Vec<Task>> {
+    let (snapshot, wanted) = (connection.unchecked_transaction()?, HashSet::<_>::from_iter(wanted));
+    let numbers = holders(&snapshot)?.into_iter().filter(|(it, _)| wanted.contains(it)).map(|(_, number)| number);
+    let sql = "SELECT sent_at, number FROM tasks NOT INDEXED
+               WHERE sent_at >= ? AND holder IN (SELECT value FROM json_each(?)) ORDER BY number DESC";
+    let (values, mut newest) = (params![since, serde_json::Value::from_iter(numbers).to_string()], BinaryHeap::new());
+    for position in snapshot.prepare(sql)?.query_map(values, |row| <(i64, i64)>::try_from(row))? {
+        newest.push(Reverse(position?));
+        if newest.len() > limit {
+            newest.pop();
+        }
+    }
+    let mut task = snapshot.prepare_cached(&format!("SELECT {HOLDER}, {TASK} FROM {TASKS} WHERE tasks.number = ?"))?;
+    newest.into_sorted_vec().iter().rev().map(|Reverse((_, number))| task.query_row([number], read_task)).collect()
+}
+
+/// Stops at the first that `visit` fails on.
+pub fn each_task(connection: &Connection, mut visit: impl FnMut(Task) -> Result<()>) -> Result<()> {
+    let mut tasks = connection.prepare(&format!("SELECT {HOLDER}, {TASK} FROM {TASKS}"))?;
+    tasks.query_map([], read_task)?.try_for_each(|task| visit(task?))
 }
 
 /// Merges one range of an index for each holder, or context, and state. Ties are in the order of insertion.
@@ -132,6 +164,8 @@ fn read_task(row: &Row<'_>) -> Result<Task> {
         touched_at: row.get(10)?,
         messages: read_messages(row, 11)?,
         kind: TaskKind::numbered(row.get(12)?, row.get::<_, Option<i64>>(13)?.unwrap_or(0) as usize),
+        sent_at: row.get(14)?,
+        sender: row.get::<_, Option<Vec<u8>>>(15)?.and_then(|bytes| Sender::from_bytes(&bytes)),
     })
 }
 

@@ -24,7 +24,9 @@ CREATE TABLE tasks (
     status_at  INTEGER NOT NULL, -- microseconds, by the agent's clock if it gave one
     touched_at INTEGER NOT NULL, -- seconds, by the proxy's clock
     messages   BLOB NOT NULL, -- 4 bytes for each
-    kind       INTEGER NOT NULL -- 0 the agent's, 1 lost by the agent, 2 hosted
+    kind       INTEGER NOT NULL, -- 0 the agent's, 1 lost by the agent, 2 hosted
+    sent_at    INTEGER NOT NULL, -- milliseconds
+    sender     BLOB -- the request's id, and then the token's fingerprint
 );
 CREATE INDEX tasks_by_id ON tasks (digest);
 -- A list merges one range of either for each state.
@@ -104,6 +106,29 @@ CREATE TABLE pairings (
     device       TEXT,
     absent_since INTEGER -- seconds: since when its caller has been missing from the config
 );
+
+-- Quotas, usage, when each token was last used, and the cancels of a stop.
+CREATE TABLE counts (
+    grouping   TEXT NOT NULL,
+    name       TEXT NOT NULL,
+    value      INTEGER NOT NULL,
+    expires_at INTEGER NOT NULL, -- seconds
+    PRIMARY KEY (grouping, name)
+) WITHOUT ROWID;
+
+-- The history, apart from the sends that made a task.
+CREATE TABLE entries (
+    log      INTEGER NOT NULL,
+    position INTEGER NOT NULL, -- the bytes of its log up to its own end
+    at       INTEGER NOT NULL, -- seconds
+    events   TEXT NOT NULL -- JSON
+);
+CREATE INDEX entries_by_log ON entries (log, position, at);
+
+CREATE TABLE stops (
+    name   TEXT PRIMARY KEY,
+    record TEXT NOT NULL -- JSON
+) WITHOUT ROWID;
 
 -- One row.
 CREATE TABLE counters (

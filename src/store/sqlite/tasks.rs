@@ -9,7 +9,7 @@ use super::batch::Batch;
 use super::columns::{Packed, add_message, digest};
 use crate::a2a::State;
 use crate::store::backend::Pool;
-use crate::store::{ContextKey, Holder, MessageDigest, Task, TaskId, TaskKind};
+use crate::store::{ContextKey, Holder, MessageDigest, RepeatBy, Sender, Task, TaskId, TaskKind};
 
 /// What a row and its index entries take, beside its ids and messages.
 const TASK_BYTES: i64 = 110;
@@ -43,7 +43,7 @@ impl Batch<'_> {
         let (messages, touched_at) =
             (MessageDigest::join(&task.messages), if task.touched_at == 0 { self.now } else { task.touched_at });
         self.execute(
-            "INSERT INTO tasks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO tasks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             params![
                 digest(&task.id),
                 holder,
@@ -54,7 +54,9 @@ impl Batch<'_> {
                 task.status_at,
                 touched_at,
                 messages,
-                task.kind.number()
+                task.kind.number(),
+                task.sent_at,
+                task.sender.map(Sender::to_bytes)
             ],
         )?;
         if matches!(task.kind, TaskKind::Hosted { .. }) && !task.state.is_terminal() {
@@ -78,8 +80,8 @@ impl Batch<'_> {
             }
         }
         self.execute(
-            "UPDATE tasks SET touched_at = ?, messages = ? WHERE number = ?",
-            params![self.now, messages, number],
+            "UPDATE tasks SET touched_at = ?, messages = ?, sender = coalesce(sender, ?) WHERE number = ?",
+            params![self.now, messages, task.sender.map(Sender::to_bytes), number],
         )?;
         self.execute(
             "UPDATE webhooks SET touched_at = ? WHERE task = ?",
@@ -117,11 +119,16 @@ impl Batch<'_> {
     }
 
     /// Looks at up to `limit` tasks after the one numbered `after`. Returns the last, unless there were none.
-    pub fn expire_tasks(&mut self, before: i64, after: i64, limit: u16) -> Result<Option<i64>> {
-        let sql = "SELECT number, touched_at < ? FROM tasks WHERE number > ? ORDER BY number LIMIT ?";
-        let tasks: Vec<(i64, bool)> = self.rows(sql, params![before, after, limit])?;
-        tasks.iter().filter(|(_, is_old)| *is_old).try_for_each(|(number, _)| self.drop_task_numbered(*number))?;
-        Ok(tasks.last().map(|(number, _)| *number))
+    pub fn expire_tasks(&mut self, now: i64, retention: i64, after: i64, limit: u16) -> Result<Option<i64>> {
+        let sql = "SELECT number, touched_at, iif(kind = 2, (SELECT agent FROM holders WHERE number = holder), '')
+                   FROM tasks WHERE number > ? ORDER BY number LIMIT ?";
+        let tasks: Vec<(i64, i64, String)> = self.rows(sql, params![after, limit])?;
+        for (number, touched_at, agent) in &tasks {
+            if *touched_at < now - RepeatBy::of(agent).map_or(retention, RepeatBy::retention) {
+                self.drop_task_numbered(*number)?;
+            }
+        }
+        Ok(tasks.last().map(|(number, ..)| *number))
     }
 
     pub fn own_context(&mut self, holder: &Arc<Holder>, key: ContextKey, message: Option<MessageDigest>) -> Result<()> {

@@ -31,6 +31,10 @@ impl Batch<'_> {
             Change::EndAttempt(id, retry_after) => self.end_attempt(*id, *retry_after),
             Change::PutPairing(pairing) => self.put_pairing(pairing),
             Change::DropPairing(id) => self.drop_pairing(id),
+            Change::Add(count, more) => self.merge_count(count, *more, "value + ?3"),
+            Change::Raise(count, value) => self.merge_count(count, *value, "max(value, ?3)"),
+            Change::Append { log, entry, max_bytes } => self.append(*log, entry, *max_bytes),
+            Change::SetStop(name, record) => self.set_stop(name, record.as_deref()),
         })
     }
 
@@ -48,6 +52,7 @@ impl Batch<'_> {
             Condition::QueueHasRoom(key) => self.queue_has_room(key),
             Condition::PairingFits => self.pairing_fits(),
             Condition::PairingExists { id, is_redeemed } => self.pairing_exists(id, *is_redeemed),
+            Condition::Below(count, limit) => self.is_below(count, *limit),
         }
     }
 }

@@ -151,10 +151,14 @@ impl Writer {
             return;
         };
         let time = self.shared.clock.for_expiry(Utc::now().timestamp_millis()) / 1000;
-        let before = time - self.shared.settings.retention.as_secs() as i64;
+        let retention = self.shared.settings.retention.as_secs() as i64;
+        let before = time - retention;
         let step = |batch: &mut Batch<'_>| {
             let has_more = batch.expire_webhooks(before, time - UNCONFIRMED_WEBHOOK_SECS, EXPIRY_BATCH)?;
-            Ok(batch.expire_tasks(before, after_task, EXPIRY_BATCH)?.or(has_more.then_some(after_task)))
+            if after_task == 0 {
+                batch.expire_activity(time, before)?;
+            }
+            Ok(batch.expire_tasks(time, retention, after_task, EXPIRY_BATCH)?.or(has_more.then_some(after_task)))
         };
         let Some(last) = self.transact(step) else { return };
         let time_taken = time_taken + now.elapsed();

@@ -280,7 +280,7 @@ async fn handle(State(mock): State<Mock>, request: Request) -> Response {
     if seen.header("accept") == Some("text/event-stream") {
         return mock.stream(format!("data: {reply}\r\n\r\n"));
     }
-    if seen.json["params"]["message"]["parts"][0]["text"] == "hang" {
+    if seen.json["params"]["message"]["parts"][0]["text"] == "hang" || seen.json["params"]["id"] == "hang" {
         drop(mock.feed.subscribe().recv().await);
     }
     if wrapped {

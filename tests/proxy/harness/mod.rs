@@ -26,6 +26,7 @@ mod pki;
 mod proxy;
 mod receiver;
 mod redis;
+mod worker;
 
 use std::time::{Duration, Instant};
 
@@ -38,6 +39,7 @@ pub use pki::Authority;
 pub use proxy::{Outcome, Proxy, TOKEN, Workspace, client_trusting, free_port};
 pub use receiver::Receiver;
 pub use redis::{PASSWORD, RedisServer};
+pub use worker::Worker;
 
 /// Only bounds a test that has failed; nothing is measured against it.
 pub const PATIENCE: Duration = Duration::from_secs(20);

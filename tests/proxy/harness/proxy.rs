@@ -221,6 +221,13 @@ impl Proxy {
         self.change("ok", |files| fs::write(files.path("legation.toml"), files.config(config)).unwrap()).await;
     }
 
+    /// Runs a command on its config, which has to succeed, and reads its JSON lines.
+    pub async fn lines(&self, arguments: &[&str]) -> Vec<Value> {
+        let outcome = self.files.run_beside(&[arguments, &["--json"]].concat()).await;
+        assert_eq!(outcome.code, 0, "{}", outcome.stderr);
+        outcome.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(self.files.path("log")).unwrap()
     }

@@ -41,6 +41,7 @@ pub(super) static TEMPLATES: [Template; 12] = [
 pub(super) const VERBS: [&str; 2] = [":cancel", ":subscribe"];
 
 /// A request's operation, and the parts of its URL that hold params, still percent-encoded.
+#[derive(Clone)]
 pub struct Route {
     pub(super) template: &'static Template,
     pub(super) ids: Vec<(&'static str, String)>,

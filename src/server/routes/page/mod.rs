@@ -1,6 +1,7 @@
 //! The two pages. Each is one document, whose policy lets nothing but its own style and script run.
 
 mod status;
+mod usage;
 
 use std::sync::LazyLock;
 

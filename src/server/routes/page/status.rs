@@ -3,8 +3,8 @@
 use http::StatusCode;
 use http::header::REFRESH;
 
-use super::{escape, serve};
-use crate::runtime::{SourceStatus, Status};
+use super::{escape, serve, usage};
+use crate::runtime::{Figures, QuotaStatus, SourceStatus, Status, TokenStatus};
 use crate::server::http::exchange::Exchange;
 use crate::server::http::head::Head;
 
@@ -12,7 +12,7 @@ use crate::server::http::head::Head;
 const MAX_ROWS: usize = 500;
 
 pub async fn status(exchange: &mut Exchange<'_>) {
-    let status = Status::of(exchange.shared);
+    let status = Status::of(exchange.shared).await;
     let verdict = |is_good, good, bad| if is_good { toned("good", good) } else { toned("bad", bad) };
     let figures = [
         ("Proxy", verdict(status.ready, "ready", "not ready")),
@@ -28,9 +28,11 @@ pub async fn status(exchange: &mut Exchange<'_>) {
         [escape(agent), it.requests.to_string(), it.client_errors.to_string(), it.server_errors.to_string()]
     });
     let refusals = status.traffic.refusals.iter().map(|(reason, count)| [escape(reason), count.to_string()]);
+    let text = |cell: String| escape(&cell);
     let body = format!(
         r#"<header><div><h1>legation status</h1><p class="muted">{url} · version {version} · config read {at}</p></div></header>
-<main class="stack"><div class="figures">{figures}</div>{problems}{sources}<div class="columns">{refusals}{traffic}</div>
+<main class="stack"><div class="figures">{figures}</div>{problems}{sources}
+<div class="columns">{chart}{usage}</div><div class="columns">{quotas}{tokens}</div><div class="columns">{refusals}{traffic}</div>
 <p><a href="status">As JSON</a> · <a href="metrics">Metrics</a></p></main>"#,
         url = escape(&status.public_url),
         version = escape(&status.version),
@@ -39,6 +41,10 @@ pub async fn status(exchange: &mut Exchange<'_>) {
         problems = table("Needs attention", ["What", "Why"], problems),
         sources =
             table("Sources", ["Name", "State", "Address", "Card age", "Agents"], status.sources.iter().map(source)),
+        chart = usage::chart(&status.figures.usage),
+        usage = table(&format!("Usage in {} days", Figures::DAYS), usage::COLUMNS, usage::rows(&status.figures.usage)),
+        quotas = table("Quotas", QuotaStatus::COLUMNS, status.figures.quotas.iter().map(|it| it.row().map(text))),
+        tokens = table("Tokens", TokenStatus::COLUMNS, status.figures.tokens.iter().map(|it| it.row().map(text))),
         traffic = table("Requests since the start", ["Agent", "All", "4xx", "5xx"], traffic),
         refusals = table("Refusals", ["Reason", "Count"], refusals),
     );

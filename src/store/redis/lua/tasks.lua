@@ -4,7 +4,7 @@
 local IS_TERMINAL = { [3] = true, [4] = true, [5] = true, [7] = true }
 local LOST, HOSTED = 1, 2
 -- What the keys of each take, beside its ids and messages.
-local TASK_BYTES, CONTEXT_BYTES = 1000, 200
+local TASK_BYTES, CONTEXT_BYTES = 1200, 200
 
 local function holder_number(json)
   return call('HGET', key('holder-numbers'), json)
@@ -67,12 +67,15 @@ end
 local function save_task(number, id, task)
   call('HSET', key('tasks', id), number, encode(task))
   call('ZADD', key('task-ages'), task.touched_at, number .. ':' .. id)
+  if given(task.retention) then call('ZADD', key('task-deadlines'), task.touched_at + task.retention, number .. ':' .. id) end
   count_task(number, id, task, 1)
 end
 
 local function drop_task(number, id)
   local task, name = load_task(number, id), number .. ':' .. id
   call('ZREM', key('task-ages'), name)
+  call('ZREM', key('task-deadlines'), name)
+  call('ZREM', key('sent', number), id)
   if not task then return end
   count_task(number, id, task, -1)
   call('HDEL', key('tasks', id), number)
@@ -110,7 +113,7 @@ function changes.update_task(args, settings)
   for message in new.messages:gmatch('........') do
     if not has_message(task.messages, message) then task.messages = add_message(task.messages, message, settings) end
   end
-  task.touched_at = settings.now
+  task.touched_at, task.sender = settings.now, given(task.sender) or new.sender
   save_task(number, args.id, task)
   for _, hook in ipairs(hooks_of(args.name)) do touch_hook(hook, settings) end
   return true
@@ -121,6 +124,7 @@ function changes.put_task(args, settings)
   local number, task = add_holder(args.holder), args.task
   if task.touched_at == 0 then task.touched_at = settings.now end
   save_task(number, args.id, task)
+  call('ZADD', key('sent', number), task.sent_at, args.id)
   if task.kind == HOSTED and not IS_TERMINAL[task.state] then
     call('HSET', key('running'), number .. ':' .. args.id, settings.host)
   end
@@ -185,6 +189,23 @@ function operations.list(args)
   return found
 end
 
+-- An empty text and then each, or nothing if what is stored has another format.
+function operations.holders(format)
+  if (call('GET', key('format')) or format) ~= format then return {} end
+  local found = call('HVALS', key('holders'))
+  table.insert(found, 1, '')
+  return found
+end
+
+-- Newest first.
+function operations.sent(args)
+  local found, number = {}, holder_number(args.holder) or ''
+  for _, id in ipairs(call('ZREVRANGEBYSCORE', key('sent', number), args.to, args.from, 'LIMIT', args.skip, args.limit)) do
+    append_task(found, number, id)
+  end
+  return found
+end
+
 function operations.result(args)
   return { call('GET', key('result', holder_number(args.holder) or '', args.id)) or nil }
 end
@@ -193,6 +214,7 @@ end
 function operations.expire(args)
   even_if_full()
   local tasks = call('ZRANGEBYSCORE', key('task-ages'), '-inf', args.now - args.retention, 'LIMIT', 0, args.limit)
+  if not tasks[1] then tasks = call('ZRANGEBYSCORE', key('task-deadlines'), '-inf', args.now, 'LIMIT', 0, args.limit) end
   local hooks = call('ZRANGEBYSCORE', key('hook-expiry'), '-inf', args.now, 'LIMIT', 0, args.limit)
   for _, name in ipairs(tasks) do drop_task(name:match('^([^:]*):(.*)$')) end
   for _, hook in ipairs(hooks) do drop_hook(hook) end

@@ -1,0 +1,46 @@
+//! `legation backup` and `legation restore`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::{ConfigFile, Errors};
+use crate::config::{self, Inputs, StateSettings};
+use crate::store::{self, Migration, Restored};
+use crate::telemetry::printable;
+
+#[derive(Args)]
+pub struct Options {
+    /// The copy
+    #[arg(value_name = "FILE")]
+    copy: PathBuf,
+    #[command(flatten)]
+    file: ConfigFile,
+}
+
+pub fn backup(Options { copy, file }: Options) -> Result<(), Errors> {
+    let state = config::load_state(&file.config)?;
+    store::back_up(in_file(&state)?, &copy).map_err(|why| format!("cannot make the backup: {why}"))?;
+    let note =
+        format!("Copied the state to {}. It holds callers' webhook credentials, so keep it private.", copy.display());
+    Ok(writeln!(io::stderr(), "{}", printable(&note))?)
+}
+
+pub fn restore(Options { copy, file }: Options) -> Result<(), Errors> {
+    let config = config::load(&file.config, None, &mut Inputs::default())?;
+    let restored = store::restore(in_file(&config.state)?, &copy, &Migration::new(&config));
+    let Restored { set_aside, unread } = restored.map_err(|why| format!("nothing was restored: {why}"))?;
+    let outcome = match unread {
+        None => "Restored. Pairings, stops, quotas, the history and the owners of contexts are as they were just now."
+            .into(),
+        Some(why) => format!("Restored. Every pairing is revoked, since the present state cannot be read: {why}."),
+    };
+    let notes = [Some(outcome), set_aside.map(|path| format!("The state that was there is now {}.", path.display()))];
+    Ok(notes.iter().flatten().try_for_each(|note| writeln!(io::stderr(), "{}", printable(note)))?)
+}
+
+fn in_file(state: &StateSettings) -> Result<&StateSettings, String> {
+    let advice = "this state is in Redis, which makes its own copies, as with `redis-cli --rdb FILE`";
+    state.redis.is_none().then_some(state).ok_or_else(|| advice.into())
+}

@@ -1,0 +1,164 @@
+//! `legation stop` and `legation resume`. They only write to the state: the proxies refuse and cancel.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use chrono::{SubsecRound, Utc};
+use clap::{ArgGroup, Args};
+use serde_json::{Value, json};
+
+use super::records::{Names, Records};
+use super::{ConfigFile, Errors, Format, counted, table, terminal};
+use crate::store::{Cancellation, Stop};
+use crate::telemetry::printable;
+
+/// Every call is checked against each.
+const MAX_STOPS: usize = 1000;
+const MAX_REASON_LETTERS: usize = 500;
+/// By then every proxy has read the change.
+const SPREAD: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// Without any news: when no proxy has begun, and when one has, whose cancels take up to 10 s each.
+const PATIENCE: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(15)];
+
+/// By task. `None` until a proxy has said how it went.
+type Report = BTreeMap<String, Option<Cancellation>>;
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("target").args(["caller", "agent", "all"]).required(true))]
+pub struct Target {
+    #[command(flatten)]
+    names: Names,
+    /// Sends from every caller to every agent
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    file: ConfigFile,
+}
+
+#[derive(Args)]
+pub struct Options {
+    #[command(flatten)]
+    target: Target,
+    /// Refused callers are told it, and the history keeps it
+    #[arg(long, value_name = "TEXT")]
+    reason: String,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn stop(Options { target, reason, format }: Options) -> Result<(), Errors> {
+    if !(1..=MAX_REASON_LETTERS).contains(&reason.trim().chars().count()) {
+        return Err(format!("give a reason of 1 to {MAX_REASON_LETTERS} letters").into());
+    }
+    let records = Records::open(&target.file.config).await?;
+    let stop = Stop {
+        selector: records.select(&target.names).await?,
+        reason: reason.trim().into(),
+        at: Utc::now().trunc_subsecs(3),
+    };
+    if records.store.stops().await?.iter().filter(|it| it.selector != stop.selector).count() >= MAX_STOPS {
+        return Err(format!("there are {MAX_STOPS} stops already; resume some, or stop their caller or peer").into());
+    }
+    records.store.stop(&stop).await?;
+    say(&format!("Stopped {}. `legation resume` with the same selector lifts that.", stop.selector))?;
+    if let Some(agent) = stop.selector.agent.as_ref().filter(|agent| records.is_unseen(agent)) {
+        say(&format!("No task of `{agent}` is on record, so check its spelling."))?;
+    }
+    let report = follow(&records, &stop).await?;
+    print(&report, &format)?;
+    let may_run = report.values().filter(|it| it.is_none_or(|it| it < Cancellation::Lost)).count();
+    let cancelled = report.values().filter(|it| **it == Some(Cancellation::Cancelled)).count();
+    say(&format!(
+        "Of {}, {cancelled} cancelled, and {may_run} may still be running.",
+        counted(report.len(), "unfinished task")
+    ))?;
+    Ok(say("Not reached: shared tasks that have no record, and work that a task has passed on. \
+         A send that still waits for its agent's answer is cancelled when that names a task.")?)
+}
+
+pub async fn resume(target: Target) -> Result<(), Errors> {
+    let records = Records::open(&target.file.config).await?;
+    let (selector, aliases) = (records.select(&target.names).await?, &records.aliases);
+    let is_named = |Stop { selector: own, .. }: &Stop| {
+        own.caller.as_ref().map(|it| aliases.callers.resolve(it)).as_deref() == selector.caller.as_deref()
+            && own.agent.as_ref().map(|it| aliases.sources.resolve(it)).as_deref() == selector.agent.as_deref()
+    };
+    let (named, others): (Vec<_>, Vec<_>) = records.store.stops().await?.into_iter().partition(is_named);
+    let others = Vec::from_iter(others.iter().map(|it| it.selector.to_string())).join(", ");
+    if named.is_empty() {
+        let hint =
+            if others.is_empty() { "there is none at all".into() } else { format!("there are stops of {others}") };
+        return Err(format!("there is no stop of {selector}; {hint}").into());
+    }
+    for stop in &named {
+        records.store.resume(stop).await?;
+    }
+    tokio::time::sleep(SPREAD).await;
+    let rest = if others.is_empty() { String::new() } else { format!(" Still stopped: {others}.") };
+    Ok(say(&format!("Resumed {selector}.{rest}"))?)
+}
+
+/// Until every task has its outcome, or no more come.
+async fn follow(records: &Records, stop: &Stop) -> Result<Report, Errors> {
+    let (mut report, started, mut last_news) = (Report::new(), Instant::now(), Instant::now());
+    loop {
+        // In this order, so that a task which a cancel has ended is in the second.
+        let open = records.store.open_tasks(&stop.selector, &records.aliases).await?;
+        let known = records.store.cancellations(stop).await?;
+        let (has_begun, mut now) =
+            (!known.is_empty(), Report::from_iter(report.keys().map(|it| (it.clone(), Some(Cancellation::Ended)))));
+        now.extend(open.iter().map(|task| (Stop::name_task(task), None)).chain(known));
+        if now != report {
+            (report, last_news) = (now, Instant::now());
+        }
+        let is_complete = started.elapsed() > SPREAD && report.values().all(Option::is_some);
+        if is_complete || last_news.elapsed() > PATIENCE[usize::from(has_begun)] {
+            return Ok(report);
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+}
+
+/// The worst come last, where they are seen.
+fn print(report: &Report, format: &Format) -> io::Result<()> {
+    let line = |(name, outcome): (&String, &Option<Cancellation>)| {
+        let [agent, caller, task_id, replica]: [Value; 4] = serde_json::from_str(name).unwrap_or_default();
+        let label = outcome.map_or(json!("pending"), |it| json!(it));
+        (
+            *outcome,
+            json!({ "agent": agent, "caller": caller, "task_id": task_id, "replica": replica, "outcome": label }),
+        )
+    };
+    let mut lines = Vec::from_iter(report.iter().map(line));
+    lines.sort_by_key(|(outcome, _)| std::cmp::Reverse(*outcome));
+    if format.json || lines.is_empty() {
+        return terminal::print_lines(&Vec::from_iter(lines.iter().map(|(_, line)| line)));
+    }
+    let row = |(outcome, line): &(_, Value)| {
+        let [agent, caller, task] =
+            ["agent", "caller", "task_id"].map(|key| line[key].as_str().unwrap_or_default().to_owned());
+        [agent, caller, task, describe(*outcome).into()]
+    };
+    table::print(["AGENT", "CALLER", "TASK", "OUTCOME"], lines.iter().map(row))
+}
+
+fn describe(outcome: Option<Cancellation>) -> &'static str {
+    match outcome {
+        Some(Cancellation::Cancelled) => "cancelled",
+        Some(Cancellation::Ended) => "had already ended",
+        Some(Cancellation::Lost) => "its agent no longer knows it",
+        Some(Cancellation::Abandoned) => "the proxy stopped waiting; its agent cannot be told",
+        Some(Cancellation::Accepted) => "its agent took the cancel, but has not ended it yet",
+        Some(Cancellation::Refused) => "its agent refused the cancel",
+        Some(Cancellation::NoAnswer) => "its agent gave no answer to the cancel",
+        Some(Cancellation::Unreachable) => "its replica is unreachable; the proxy keeps trying",
+        Some(Cancellation::NoAgent) => "its agent is not in the catalog; the proxy keeps trying",
+        None => "no proxy has reported on it; is one running?",
+    }
+}
+
+fn say(text: &str) -> io::Result<()> {
+    writeln!(io::stderr(), "{}", printable(text))
+}

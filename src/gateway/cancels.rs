@@ -1,0 +1,147 @@
+//! Cancels the unfinished tasks of whatever the operator has stopped.
+//!
+//! Every proxy of a fleet looks for them, and claims each in the store, so that a task gets one cancel.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::{StreamExt, stream};
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+
+use super::ProxyError;
+use super::action::Plan;
+use super::actions::{context_for, result_of};
+use super::client::{AgentClient, Errand};
+use super::send_error::SendError;
+use crate::a2a::{Code, Error, Reply, ReplyFormat, Request, RequestRefs, State};
+use crate::config::Limits;
+use crate::runtime::SharedState;
+use crate::store::{Cancellation, Stop, Task, TaskKind, Unavailable};
+use crate::tasks::{Recorder, TaskOwnership};
+use crate::upstream::Progress;
+
+/// So that a task whose id arrives after the stop is found soon.
+const MIN_INTERVAL: Duration = Duration::from_millis(250);
+/// For tasks whose cancel could not be sent.
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
+/// At each replica, from each proxy: at most 200 a second.
+const PAUSE: Duration = Duration::from_millis(5);
+const MAX_AT_ONCE: usize = 16;
+const TIMEOUT: Duration = Duration::from_secs(10);
+const LIMITS: Limits = Limits {
+    max_request_bytes: 0,
+    max_response_bytes: 16 << 20,
+    request_timeout: TIMEOUT,
+    stream_idle_timeout: TIMEOUT,
+};
+
+/// By stop and replica, so that a replica that hangs holds up no other.
+type Workers = HashMap<(String, Option<Arc<str>>), JoinHandle<()>>;
+
+pub async fn cancel_forever(shared: Arc<SharedState>) {
+    let mut workers = Workers::new();
+    loop {
+        let (stops, started) = (shared.stops.all(), Instant::now());
+        workers.retain(|_, worker| !worker.is_finished());
+        // Until then its agents' cards may be missing.
+        for stop in stops.iter().filter(|_| shared.is_ready()) {
+            // The store logs its own errors.
+            drop(assign(&shared, stop, &mut workers).await);
+        }
+        // Looking takes at most a twentieth of the time, unless there is a new stop.
+        let next = Instant::now() + started.elapsed() * 20;
+        sleep(MIN_INTERVAL).await;
+        while Instant::now() < next && shared.stops.all() == stops {
+            sleep(MIN_INTERVAL).await;
+        }
+    }
+}
+
+async fn assign(shared: &Arc<SharedState>, stop: &Stop, workers: &mut Workers) -> Result<(), Unavailable> {
+    let aliases = shared.snapshot().setup.config.aliases.clone();
+    let tasks = shared.store.open_tasks(&stop.selector, &aliases).await?;
+    let known = if tasks.is_empty() { HashMap::new() } else { shared.store.cancellations(stop).await? };
+    let is_due = |task: &Task| known.get(&Stop::name_task(task)).is_none_or(|it| it.is_some_and(|it| !it.was_sent()));
+    let mut by_replica = HashMap::<_, Vec<_>>::new();
+    tasks.into_iter().filter(is_due).for_each(|it| by_replica.entry(it.holder.replica.clone()).or_default().push(it));
+    for (replica, tasks) in by_replica {
+        let start = || tokio::spawn(cancel_all(shared.clone(), stop.clone(), tasks));
+        workers.entry((stop.id(), replica)).or_insert_with(start);
+    }
+    Ok(())
+}
+
+async fn cancel_all(shared: Arc<SharedState>, stop: Stop, mut tasks: Vec<Task>) {
+    // So that the proxies of a fleet do not race for each in turn.
+    fastrand::shuffle(&mut tasks);
+    let (shared, stop) = (&shared, &stop);
+    let claim = |task: Task| async move {
+        let is_own = shared.stops.all().contains(stop) && shared.store.claim_cancel(stop, &task).await.unwrap_or(false);
+        if is_own {
+            sleep(PAUSE).await;
+        }
+        is_own.then_some(task)
+    };
+    let cancel = |task: Task| async move {
+        let outcome = cancel(shared, &task).await;
+        shared.store.note_cancel(stop, &task, outcome).await;
+        outcome
+    };
+    let outcomes: Vec<_> =
+        stream::iter(tasks).filter_map(claim).map(cancel).buffer_unordered(MAX_AT_ONCE).boxed().collect().await;
+    if outcomes.iter().any(|outcome| !outcome.was_sent()) {
+        sleep(RETRY_INTERVAL).await;
+    }
+}
+
+async fn cancel(shared: &SharedState, task: &Task) -> Cancellation {
+    if matches!(task.kind, TaskKind::Hosted { .. }) {
+        let cancelled = shared.hosted.cancel(task).await;
+        return cancelled
+            .map_or(Cancellation::Unreachable, |it| it.map_or(Cancellation::Ended, |_| Cancellation::Abandoned));
+    }
+    let snapshot = shared.snapshot();
+    let (setup, aliases) = (snapshot.setup.clone(), &snapshot.setup.config.aliases.clone());
+    let agent = snapshot.catalog.find(&task.holder.agent).filter(|agent| agent.served.is_some());
+    drop(snapshot);
+    let Some(agent) = agent else { return Cancellation::NoAgent };
+    let Some(ownership) = TaskOwnership::of_task(&shared.store, &agent, task, aliases).await else {
+        return Cancellation::Lost;
+    };
+    let errand = Errand::Cancel(aliases.callers.resolve(task.holder.caller()).into());
+    let client = AgentClient::for_operator(&agent, errand, &setup.config, setup.accounts.of_caller(""), LIMITS);
+    let recorder = &mut Some(Box::new(Recorder::new(&shared.store, ownership, None)));
+    match ask(&client, Request::cancel_task(&task.id), recorder).await {
+        Ok(Ok(State::CANCELED)) => Cancellation::Cancelled,
+        Ok(Ok(state)) if state.is_terminal() => Cancellation::Ended,
+        Ok(Ok(_)) => Cancellation::Accepted,
+        // An agent says the same of a task that has ended and of one that it will not stop.
+        Ok(Err(_)) => match ask(&client, Request::get_task(&task.id), recorder).await {
+            Ok(Ok(state)) if state.is_terminal() => Cancellation::Ended,
+            Ok(Err(error)) if error.code == Code::TASK_NOT_FOUND => Cancellation::Lost,
+            _ => Cancellation::Refused,
+        },
+        Err(error) if error.progress() == Progress::NotSent => Cancellation::Unreachable,
+        Err(error) if error.is_refusal() => Cancellation::Refused,
+        Err(_) => Cancellation::NoAnswer,
+    }
+}
+
+/// Gives the state of the task that it is answered with.
+async fn ask(
+    client: &AgentClient,
+    request: Request<'_>,
+    recorder: &mut Option<Box<Recorder>>,
+) -> Result<Result<State, Error>, SendError> {
+    let (operation, format) = (request.operation, ReplyFormat::model(request.operation));
+    let endpoint = client.agent.endpoint_for(format.dialect);
+    let endpoint = endpoint.ok_or_else(|| SendError::Refused(ProxyError::no_card()))?.clone();
+    let context = recorder.as_deref().and_then(|recorder| context_for(&endpoint, recorder));
+    let request = context.into_iter().fold(request, Request::in_context);
+    let plan = Plan::new(endpoint, request, &RequestRefs::default(), &format.id).map_err(SendError::refused)?;
+    let state = |task: &[u8]| Reply::new(format.dialect, operation, task).ok()?.task_update()?.state;
+    let reply = result_of(client.send(&plan, &format, recorder).await?.content)?;
+    Ok(reply.map(|task| state(&task).unwrap_or(State::UNSPECIFIED)))
+}

@@ -1,0 +1,46 @@
+//! What has become of a call so far, for the log, the history and the usage.
+
+use crate::a2a::{State, TaskUpdate};
+
+/// An agent chooses its ids, and the log and the history are to stay small.
+const MAX_ID_BYTES: usize = 256;
+
+#[derive(Default)]
+pub struct CallOutcome {
+    /// Of a send: how many of its requests may have reached the agent.
+    pub requests: u8,
+    pub task_id: Option<String>,
+    pub context_id: Option<String>,
+    pub state: Option<State>,
+    /// The label of the last error, unless a result has come since.
+    pub failure: Option<&'static str>,
+    pub reply_bytes: usize,
+}
+
+impl CallOutcome {
+    /// The first task counts: behind a hosted one, the agent has an id of its own.
+    pub fn note(&mut self, update: &TaskUpdate) {
+        if self.task_id.is_none() {
+            (self.task_id, self.context_id) = (update.task_id.clone(), update.context_id.clone());
+        }
+        (self.state, self.failure) = (update.state.or(self.state), None);
+    }
+
+    pub fn shown_id(&self) -> Option<String> {
+        self.task_id.as_ref().map(|id| id[..id.floor_char_boundary(MAX_ID_BYTES)].into())
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some() || matches!(self.state, Some(State::FAILED | State::REJECTED))
+    }
+
+    /// A send that was answered without a task is over.
+    pub fn state_label(&self) -> &'static str {
+        match (self.state, self.failure) {
+            (Some(state), _) => state.label(),
+            (None, Some(_)) => "error",
+            (None, None) if self.task_id.is_none() && self.reply_bytes > 0 => "answered",
+            (None, None) => State::UNSPECIFIED.label(),
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! What has happened: events, usage by day, and when each token was last used.
+//!
+//! Calls only note these in memory. They are written together, so a crash loses the last moment's.
+
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
+use std::mem::take;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use chrono::{NaiveDate, TimeDelta, Utc};
+
+use super::backend::{Change, Count, Log};
+use super::{Event, Store, Unavailable};
+
+pub(super) const TOKENS: &str = "tokens";
+pub const USAGE_DAYS: i64 = 100;
+/// Of each table here. Past it, more are left out until the next write.
+const MAX_WAITING: usize = 50_000;
+/// A refusal is written at once, and those like it as one event after this long.
+const FOLD: TimeDelta = TimeDelta::seconds(60);
+const EVENTS_PER_ENTRY: usize = 200;
+
+#[derive(Default)]
+pub struct Activity(Mutex<Waiting>);
+
+#[derive(Default)]
+struct Waiting {
+    events: Vec<Event>,
+    /// By caller and agent.
+    tallies: HashMap<(Arc<str>, Arc<str>), Tally>,
+    tokens: HashSet<[u8; 4]>,
+    /// The first of each kind, with the count of those after it.
+    refusals: HashMap<[Option<Arc<str>>; 4], Event>,
+}
+
+/// What one caller has done at one agent.
+#[derive(Clone, Copy, Default, serde::Deserialize, serde::Serialize)]
+pub struct Tally {
+    pub sends: i64,
+    pub failed: i64,
+    pub bytes_in: i64,
+    pub bytes_out: i64,
+}
+
+impl Tally {
+    pub(super) fn fields(&mut self) -> [(&'static str, &mut i64); 4] {
+        let Self { sends, failed, bytes_in, bytes_out } = self;
+        [("sends", sends), ("failed", failed), ("in", bytes_in), ("out", bytes_out)]
+    }
+
+    pub fn add(&mut self, mut more: Self) {
+        self.fields().into_iter().zip(more.fields()).for_each(|((_, own), (_, more))| *own += *more);
+    }
+}
+
+impl Activity {
+    pub fn note(&self, event: Event) {
+        self.waiting().push(event);
+    }
+
+    pub fn note_refusal(&self, event: Event) {
+        let mut waiting = self.waiting();
+        let has_room = waiting.refusals.len() < MAX_WAITING;
+        match waiting.refusals.entry([&event.caller, &event.token, &event.agent, &event.reason].map(Clone::clone)) {
+            Entry::Occupied(mut first) => *first.get_mut().count.get_or_insert(0) += 1,
+            Entry::Vacant(slot) if has_room => {
+                slot.insert(Event { request_id: None, ..event.clone() });
+                waiting.push(event);
+            }
+            Entry::Vacant(_) => {}
+        }
+    }
+
+    pub fn count(&self, caller: &Arc<str>, agent: &Arc<str>, tally: Tally) {
+        let (mut waiting, key) = (self.waiting(), (caller.clone(), agent.clone()));
+        if waiting.tallies.len() < MAX_WAITING || waiting.tallies.contains_key(&key) {
+            waiting.tallies.entry(key).or_default().add(tally);
+        }
+    }
+
+    /// Only for one that the config or a pairing has, which bounds their number.
+    pub fn note_token(&self, fingerprint: [u8; 4]) {
+        self.waiting().tokens.insert(fingerprint);
+    }
+
+    fn waiting(&self) -> MutexGuard<'_, Waiting> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Waiting {
+    fn push(&mut self, event: Event) {
+        if self.events.len() < MAX_WAITING {
+            self.events.push(event);
+        }
+    }
+
+    /// Leaves the refusals that are still being folded.
+    fn take(&mut self, is_last: bool) -> Self {
+        let now = Utc::now();
+        let folded = self.refusals.extract_if(|_, first| is_last || now - first.at >= FOLD);
+        self.events.extend(folded.filter(|(_, it)| it.count.is_some()).map(|(_, it)| Event { at: now, ..it }));
+        let (events, tallies, tokens) = (take(&mut self.events), take(&mut self.tallies), take(&mut self.tokens));
+        Self { events, tallies, tokens, ..Self::default() }
+    }
+}
+
+impl Store {
+    /// Writes what has been noted, or keeps it for the next time. `is_last` before the process ends.
+    pub async fn flush_activity(&self, is_last: bool) -> Result<(), Unavailable> {
+        self.last_error().map_or(Ok(()), Err)?;
+        let taken = self.activity.waiting().take(is_last);
+        let changes = self.changes_for(&taken);
+        if changes.is_empty() {
+            return Ok(());
+        }
+        self.write(changes).await.inspect_err(|_| {
+            taken.tallies.iter().for_each(|((caller, agent), tally)| self.activity.count(caller, agent, *tally));
+            taken.tokens.into_iter().for_each(|token| self.activity.note_token(token));
+            taken.events.into_iter().for_each(|event| self.activity.note(event));
+        })
+    }
+
+    fn changes_for(&self, Waiting { events, tallies, tokens, .. }: &Waiting) -> Vec<Change> {
+        let (now, mut changes) = (Utc::now(), Vec::new());
+        let count = |group: String, name| Count { group, name, retention: USAGE_DAYS * 86_400 };
+        for ((caller, agent), tally) in tallies {
+            for (field, more) in { *tally }.fields().into_iter().filter(|(_, more)| **more != 0) {
+                changes
+                    .push(Change::Add(count(usage_of(now.date_naive()), format!("{caller} {agent} {field}")), *more));
+            }
+        }
+        changes.extend(tokens.iter().map(|it| Change::Raise(count(TOKENS.into(), hex::encode(it)), now.timestamp())));
+        for log in [Log::Sends, Log::Refusals, Log::Operations] {
+            let events = Vec::from_iter(events.iter().filter(|it| it.event.log() == log));
+            changes.extend(events.chunks(EVENTS_PER_ENTRY).map(|events| self.append(log, events)));
+        }
+        changes
+    }
+
+    pub(super) fn append(&self, log: Log, events: &[&Event]) -> Change {
+        let max_bytes = (self.usage.limit() / 64).min(16 << 20) / if log == Log::Sends { 1 } else { 4 };
+        Change::Append { log, entry: serde_json::to_string(events).unwrap_or_default(), max_bytes }
+    }
+}
+
+pub(super) fn usage_of(day: NaiveDate) -> String {
+    format!("usage:{day}")
+}

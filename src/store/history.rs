@@ -1,0 +1,98 @@
+//! Reads what has happened, for the commands and the status page.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use chrono::{DateTime, NaiveDate, TimeDelta, Utc};
+use futures_util::future::try_join_all;
+use serde::{Deserialize, Serialize};
+
+use super::activity::{TOKENS, USAGE_DAYS, usage_of};
+use super::backend::Log;
+use super::{Event, Holder, Reader, Tally, TaskId, Unavailable};
+
+#[derive(Deserialize, Serialize)]
+pub struct UsageLine {
+    pub day: NaiveDate,
+    pub caller: String,
+    pub agent: String,
+    #[serde(flatten)]
+    pub tally: Tally,
+}
+
+impl Reader {
+    /// Everyone who has had a task or a context.
+    pub async fn holders(&self) -> Result<Vec<Arc<Holder>>, Unavailable> {
+        self.backend.holders().await
+    }
+
+    /// The newest `limit` sends that made a task of one of `holders`, with its last known state.
+    pub async fn sends(
+        &self,
+        mut holders: Vec<Arc<Holder>>,
+        task: Option<TaskId>,
+        since: DateTime<Utc>,
+        limit: usize,
+    ) -> Result<Vec<Event>, Unavailable> {
+        holders.retain(|holder| !holder.is_apart());
+        let since = since.timestamp_millis();
+        let tasks = match task {
+            Some(id) => {
+                let found = self.backend.find(vec![id], Vec::new()).await?.tasks.into_iter();
+                found.filter(|task| holders.contains(&task.holder) && task.sent_at >= since).collect()
+            }
+            None => self.backend.sent(holders, since, limit).await?,
+        };
+        Ok(tasks.iter().map(Event::of_task).collect())
+    }
+
+    /// All but the sends that made a task on record.
+    pub async fn events(&self, is_wanted: impl Fn(&Event) -> bool) -> Result<Vec<Event>, Unavailable> {
+        let mut events = Vec::new();
+        for log in [Log::Sends, Log::Refusals, Log::Operations] {
+            let mut after = 0;
+            while let entries @ [.., (last, _)] = &self.backend.entries(log, after).await?[..] {
+                for (_, entry) in entries {
+                    let read: Vec<Event> =
+                        serde_json::from_str(entry).map_err(|_| Unavailable("the history is damaged".into()))?;
+                    events.extend(read.into_iter().filter(&is_wanted));
+                }
+                after = *last;
+            }
+        }
+        Ok(events)
+    }
+
+    /// By day, caller and agent.
+    pub async fn usage_since(&self, since: DateTime<Utc>) -> Result<Vec<UsageLine>, Unavailable> {
+        let now = Utc::now();
+        let first = since.max(now - TimeDelta::days(USAGE_DAYS)).date_naive();
+        let days = Vec::from_iter(first.iter_days().take_while(|day| *day <= now.date_naive()));
+        let counts = try_join_all(days.iter().map(|day| self.backend.counts(usage_of(*day)))).await?;
+        let mut tallies = BTreeMap::<_, Tally>::new();
+        for (day, counts) in days.into_iter().zip(&counts) {
+            for (name, value) in counts {
+                let [caller, agent, field] = Vec::from_iter(name.split(' '))[..] else { continue };
+                let fields = tallies.entry((day, caller, agent)).or_default().fields();
+                fields.into_iter().filter(|(name, _)| *name == field).for_each(|(_, own)| *own = *value);
+            }
+        }
+        let line = |((day, caller, agent), tally): ((_, &str, &str), _)| UsageLine {
+            day,
+            caller: caller.into(),
+            agent: agent.into(),
+            tally,
+        };
+        Ok(tallies
+            .into_iter()
+            .filter(|(_, tally)| tally.sends + tally.failed + tally.bytes_out > 0)
+            .map(line)
+            .collect())
+    }
+
+    /// By fingerprint.
+    pub async fn last_uses(&self) -> Result<HashMap<String, DateTime<Utc>>, Unavailable> {
+        let counts = self.backend.counts(TOKENS.into()).await?.into_iter();
+        Ok(counts.filter_map(|(token, at)| Some((token, DateTime::from_timestamp(at, 0)?))).collect())
+    }
+}

@@ -1,0 +1,156 @@
+//! Copies the state file, and puts a copy back without undoing what has been forbidden since.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rusqlite::{Connection, ErrorCode, Result, params};
+use tempfile::{NamedTempFile, TempPath};
+
+use super::batch::Batch;
+use super::file::{self, Format};
+use super::{migration, queries};
+use crate::config::StateSettings;
+use crate::store::tasks::is_rival;
+use crate::store::{ContextKey, Migration, RepeatBy, Unavailable};
+
+/// The tables that are taken from the present state, and how.
+const CARRIED: &str = "
+    DELETE FROM pairings; INSERT INTO pairings SELECT * FROM present.pairings;
+    INSERT OR REPLACE INTO stops SELECT * FROM present.stops;
+    INSERT OR REPLACE INTO counts SELECT * FROM present.counts;
+    DELETE FROM entries WHERE log IN (SELECT log FROM present.entries); INSERT INTO entries SELECT * FROM present.entries;";
+
+pub struct Restored {
+    /// Where the state that was there is now.
+    pub set_aside: Option<PathBuf>,
+    /// Why nothing could be carried over from it. Every pairing has then been revoked.
+    pub unread: Option<Unavailable>,
+}
+
+/// It reads one snapshot, so it neither waits for a proxy's writes nor delays them.
+pub fn back_up(settings: &StateSettings, to: &Path) -> Result<(), Unavailable> {
+    if !settings.path.exists() {
+        return Err(Unavailable(format!("there is no {} yet", settings.path.display())));
+    }
+    let is_state = to.canonicalize().ok() == settings.path.canonicalize().ok();
+    if is_state || to.exists() && file::format(&file::open_for_reading(to)?, &at(settings, to)).is_err() {
+        return Err(Unavailable(format!("{} is there, and is no backup; name another file", to.display())));
+    }
+    Ok(copy(&settings.path, to)?.persist(to).map_err(|error| error.error)?)
+}
+
+/// No process may have the state open.
+pub fn restore(settings: &StateSettings, from: &Path, migration: &Migration) -> Result<Restored, Unavailable> {
+    let (path, unusable) = (&settings.path, |why| Unavailable(format!("{} is no backup: {why}", from.display())));
+    from.metadata().map_err(|error| unusable(error.into()))?;
+    if file::verify(&at(settings, from)).map_err(unusable)? == Format::Empty {
+        return Err(unusable(Unavailable("it is empty".into())));
+    }
+    refuse_if_in_use(path)?;
+    let restored = copy(from, path)?;
+    migration::run(&at(settings, &restored), migration)?;
+    let mut connection = file::open_existing(&restored)?;
+    let unread = carry_over(&mut connection, settings, migration).err();
+    if unread.is_some() {
+        connection.execute_batch("DELETE FROM pairings")?;
+    }
+    connection.execute("UPDATE counters SET pairings_version = random(), config = ?", [&settings.config_name])?;
+    drop(connection);
+
+    let aside = path.with_added_extension(chrono::Utc::now().format("before-%Y%m%dT%H%M%S%.3f").to_string());
+    let set_aside = path.exists().then_some(aside.clone());
+    // A log that stayed would be applied to the copy.
+    for suffix in ["-wal", "-shm", ""] {
+        let [old, new] =
+            [path, &aside].map(|it| PathBuf::from_iter([[it.as_os_str(), suffix.as_ref()].join("".as_ref())]));
+        old.exists().then(|| fs::rename(old, new)).transpose()?;
+    }
+    restored.persist(path).map_err(|error| error.error)?;
+    Ok(Restored { set_aside, unread })
+}
+
+/// For a copy, which may have been made under any config.
+fn at(settings: &StateSettings, path: &Path) -> StateSettings {
+    StateSettings { path: path.into(), is_default_path: false, ..settings.clone() }
+}
+
+/// To a new file in the folder of `beside`, which only its owner can read.
+fn copy(from: &Path, beside: &Path) -> Result<TempPath, Unavailable> {
+    let copy = NamedTempFile::new_in(std::path::absolute(beside)?.parent().unwrap_or(beside))?;
+    file::open_for_reading(from)?.execute("VACUUM INTO ?", [copy.path().to_string_lossy()])?;
+    copy.as_file().sync_all()?;
+    Ok(copy.into_temp_path())
+}
+
+fn refuse_if_in_use(path: &Path) -> Result<(), Unavailable> {
+    let Ok(connection) = file::open_existing(path) else { return Ok(()) };
+    match connection.execute_batch("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT") {
+        Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => {
+            Err(Unavailable("a proxy has the state open; end it first".into()))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// All of it or nothing.
+fn carry_over(restored: &mut Connection, settings: &StateSettings, migration: &Migration) -> Result<(), Unavailable> {
+    match file::verify(settings)? {
+        Format::Empty => return Err(Unavailable("there is none".into())),
+        Format::Previous => migration::run(settings, migration)?,
+        Format::Present => {}
+    }
+    let present = file::open_for_reading(&settings.path)?;
+    restored.execute("ATTACH ? AS present", [settings.path.to_string_lossy()])?;
+    let (transaction, now) = (restored.transaction()?, chrono::Utc::now());
+    transaction.execute_batch(CARRIED)?;
+    let mut batch = Batch {
+        connection: &transaction,
+        now: now.timestamp(),
+        steady: now.timestamp_millis(),
+        host: &|| Ok(None),
+        holders: &mut HashMap::new(),
+        charges: HashMap::new(),
+    };
+    carry_contexts(&present, &mut batch)?;
+    carry_tasks(&present, &mut batch)?;
+    let sql = "SELECT key FROM main.webhooks WHERE key NOT IN (SELECT key FROM present.webhooks)
+                   AND account IN (SELECT name FROM present.accounts)";
+    batch.rows::<(String,)>(sql, [])?.iter().try_for_each(|(key,)| batch.drop_webhook(key))?;
+    batch.settle()?;
+    Ok(transaction.commit()?)
+}
+
+/// The agent remembers a conversation that began after the copy, and whose it is.
+fn carry_contexts(present: &Connection, batch: &mut Batch<'_>) -> Result<()> {
+    let mut keys = present.prepare("SELECT DISTINCT digest FROM contexts WHERE is_owner")?;
+    for key in keys.query_map(params![], |row| row.get(0).map(ContextKey))? {
+        let key = [key?];
+        let [now, then] = [present, batch.connection].map(|it| queries::find(it, &[], &key));
+        let (now, then) = (now?.contexts, then?.contexts);
+        let has = |owners: &[crate::store::Context], holder| owners.iter().any(|it| it.holder == holder);
+        for former in then.iter().filter(|it| !has(&now, it.holder.clone())) {
+            batch.disown_context(&former.holder, former.key, usize::MAX)?;
+        }
+        for owner in now.iter().filter(|it| !has(&then, it.holder.clone())) {
+            batch.own_context(&owner.holder, owner.key, owner.messages.first().copied())?;
+        }
+    }
+    Ok(())
+}
+
+/// An id that has passed to another owner stays out of its former one's reach, and a repeat still does not run.
+fn carry_tasks(present: &Connection, batch: &mut Batch<'_>) -> Result<()> {
+    queries::each_task(present, |task| {
+        let then = queries::find(batch.connection, std::slice::from_ref(&task.id), &[])?.tasks;
+        for rival in then.iter().filter(|it| is_rival(&task.holder, &it.holder) && !it.holder.is_apart()) {
+            batch.drop_task(&rival.holder, &rival.id)?;
+        }
+        if RepeatBy::of(&task.holder.agent).is_some() || task.holder.agent.ends_with("/executeTask") {
+            batch.put_task(&task)?;
+            let result = queries::result(present, &task.holder, &task.id)?;
+            result.map_or(Ok(()), |result| batch.put_result(&task.holder, &task.id, &result))?;
+        }
+        Ok(())
+    })
+}

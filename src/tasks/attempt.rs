@@ -1,0 +1,208 @@
+//! Tells a repeat of a send from a new one.
+//!
+//! The first one's outcome is kept as the result of a hosted task, under a holder that no call can name.
+//! With `Idempotency-Key` that is written before the send. Without one, it is written only once the caller has left.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use chrono::Utc;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use super::{Hosted, Run};
+use crate::a2a::json::Json;
+use crate::a2a::{Binding, Inbound, ReplyFormat, State};
+use crate::access::{Identity, offload};
+use crate::catalog::Agent;
+use crate::store::{Holder, MessageDigest, RepeatBy, Store, Task, TaskId, TaskKind, Unavailable};
+
+/// Past it, every send looks in the store, as in a fleet.
+const MAX_LEFT: usize = 100_000;
+
+type Fingerprint = [u8; 16];
+
+/// One send, as a repeat of it would be known. Stored states depend on its digests.
+pub struct Attempt {
+    pub by: RepeatBy,
+    /// Of the key or the `messageId`.
+    name: Fingerprint,
+    /// Most sends never need it, so it is worked out from `request` when one does.
+    content: OnceLock<Fingerprint>,
+    request: Option<Inbound>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum AttemptError {
+    #[error("this `Idempotency-Key` has been used for another message; the call was not sent")]
+    Conflict,
+    #[error(transparent)]
+    Unavailable(#[from] Unavailable),
+}
+
+pub struct Attempts {
+    store: Arc<Store>,
+    hosted: Hosted,
+    left: Mutex<Left>,
+}
+
+/// The sends whose callers have left, so that with a state file the others cost no read.
+#[derive(Default)]
+struct Left {
+    /// By the record's id and owner: until when, in seconds.
+    records: BTreeMap<(String, Arc<str>), i64>,
+    /// Until then some are missing from it.
+    overflows_until: i64,
+}
+
+impl Attempt {
+    /// `None` for a send with neither a key nor a `messageId`.
+    pub fn new(key: Option<&[u8]>, message_id: Option<&str>, request: &Inbound) -> Option<Self> {
+        let (by, name) =
+            key.map(|key| (RepeatBy::Key, key)).or(message_id.map(|id| (RepeatBy::Message, id.as_bytes())))?;
+        Some(Self { by, name: fingerprint(name), content: OnceLock::new(), request: Some(request.clone()) })
+    }
+
+    /// For a call that would not otherwise keep its request as it came.
+    pub fn let_request_go(&mut self) {
+        self.content = self.request.take().as_ref().map(content_of).map_or(self.content.clone(), OnceLock::from);
+    }
+
+    async fn content(&self) -> Fingerprint {
+        if let Some(request) = self.request.clone().filter(|_| self.content.get().is_none()) {
+            _ = self.content.set(offload(request.body().len(), move || content_of(&request)).await);
+        }
+        self.content.get().copied().unwrap_or_default()
+    }
+
+    /// A key has one record whatever the content, and a `messageId` one for each.
+    async fn record(&self, identity: &Identity, agent: &Agent) -> Task {
+        let (content, apart) = (self.content().await, Arc::<str>::from(format!("{}{}", agent.name, self.by.suffix())));
+        let id = hex::encode(self.name) + &if self.by == RepeatBy::Key { String::new() } else { hex::encode(content) };
+        let (owner, account) = (identity.owner.clone(), identity.account.name.clone());
+        let holder = Holder { agent: apart.clone(), owner, source: apart.clone(), path: apart, account, replica: None };
+        let task = Task::new(Arc::new(holder), TaskId::new(&id).expect("64 digits make an id"), State::WORKING);
+        Task { messages: MessageDigest::split(&content), kind: TaskKind::Hosted { result_bytes: 0 }, ..task }
+    }
+}
+
+impl Attempts {
+    pub fn new(store: Arc<Store>, hosted: Hosted) -> Self {
+        Self { store, hosted, left: Mutex::default() }
+    }
+
+    /// Learns of the callers who left an earlier process.
+    pub async fn load(&self) -> Result<(), Unavailable> {
+        if !self.store.is_shared() {
+            self.store.left_sends(MAX_LEFT + 1).await?.iter().for_each(|record| self.note_left(record));
+        }
+        Ok(())
+    }
+
+    /// Whether [`Self::first`] has anything to look for.
+    pub fn may_repeat(&self, attempt: &Attempt) -> bool {
+        attempt.by == RepeatBy::Key || self.store.is_shared() || self.has_left_here(attempt)
+    }
+
+    /// Whether a send with its `messageId` may have lost its caller at this process.
+    pub fn has_left_here(&self, attempt: &Attempt) -> bool {
+        let left = self.left();
+        if left.records.is_empty() {
+            return false;
+        }
+        let (name, now) = (hex::encode(attempt.name), Utc::now().timestamp());
+        let mut named =
+            left.records.range((name.clone(), "".into())..).take_while(|((id, _), _)| id.starts_with(&name));
+        now < left.overflows_until || named.any(|(_, until)| now < *until)
+    }
+
+    /// The record of the send that this one repeats, if there is one.
+    pub async fn first(
+        &self,
+        attempt: &Attempt,
+        identity: &Identity,
+        agent: &Agent,
+    ) -> Result<Option<Task>, AttemptError> {
+        let own = attempt.record(identity, agent).await;
+        let is_own = |it: &Task| {
+            identity.is(&it.holder.owner)
+                && identity.caller.aliases.sources.are_same(&own.holder.agent, &it.holder.agent)
+        };
+        let first = match self.hosted.running_record(&own) {
+            Some(running) => Some(running),
+            None => match self.store.find(vec![own.id.clone()], Vec::new()).await {
+                Ok(found) => found.tasks.into_iter().find(is_own),
+                // A fleet serves shared tasks while Redis is down.
+                Err(_) if attempt.by == RepeatBy::Message && !self.has_left_here(attempt) => None,
+                Err(error) => return Err(error.into()),
+            },
+        };
+        match first {
+            Some(first) if first.messages != own.messages => Err(AttemptError::Conflict),
+            first => Ok(first.filter(|it| attempt.by == RepeatBy::Key || Utc::now().timestamp() < expiry(it))),
+        }
+    }
+
+    /// Records the send, so that a repeat waits for its outcome. `None` if another has been quicker.
+    pub async fn begin(
+        &self,
+        attempt: &Attempt,
+        identity: &Identity,
+        agent: &Agent,
+    ) -> Result<Option<Run>, Unavailable> {
+        let record = attempt.record(identity, agent).await;
+        if attempt.by == RepeatBy::Message {
+            self.note_left(&record);
+        }
+        self.hosted.start(&record, None).await
+    }
+
+    /// Once a caller without a key has its answer, the same message is a new send again.
+    pub async fn note_collected(&self, first: &Task) {
+        if RepeatBy::of(&first.holder.agent) == Some(RepeatBy::Message) {
+            self.store.forget(first).await;
+            self.left().records.remove(&(first.id.to_string(), first.holder.owner.clone()));
+        }
+    }
+
+    fn note_left(&self, record: &Task) {
+        let (mut left, now) = (self.left(), Utc::now().timestamp());
+        // Its hour starts again when the agent answers, which is checked against the record.
+        let until = now + RepeatBy::Key.retention();
+        if left.records.len() >= MAX_LEFT && left.overflows_until < now {
+            left.records.retain(|_, until| now < *until);
+        }
+        match left.records.len() < MAX_LEFT {
+            true => drop(left.records.insert((record.id.to_string(), record.holder.owner.clone()), until)),
+            false => left.overflows_until = until,
+        }
+    }
+
+    fn left(&self) -> MutexGuard<'_, Left> {
+        self.left.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// In seconds, for one without a key.
+fn expiry(first: &Task) -> i64 {
+    if first.has_ended() { first.touched_at + RepeatBy::Message.retention() } else { i64::MAX }
+}
+
+/// The same in every dialect, whatever the order of its keys, its `messageId` and whether its caller waits.
+fn content_of(request: &Inbound) -> Fingerprint {
+    let params = request.read(&mut ReplyFormat::using(Binding::JsonRpc)).and_then(|it| it.into_model());
+    let message = params.ok().and_then(|mut params| params.take("message")?.into_object("message").ok());
+    let Some(mut message) = message else { return fingerprint(request.body()) };
+    message.take("messageId");
+    message.take("kind");
+    let text = Json::Object(message).to_vec();
+    let sorted = serde_json::from_slice::<Value>(&text).map(|mut message| {
+        message.sort_all_objects();
+        message.to_string()
+    });
+    fingerprint(sorted.as_ref().map_or(&text, |sorted| sorted.as_bytes()))
+}
+
+fn fingerprint(bytes: &[u8]) -> Fingerprint {
+    *Sha256::digest(bytes).first_chunk().expect("a digest has 32 bytes")
+}
