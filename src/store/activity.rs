@@ -7,28 +7,24 @@ use std::collections::{HashMap, HashSet};
 use std::mem::take;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use chrono::{NaiveDate, TimeDelta, Utc};
+use chrono::{TimeDelta, Utc};
 
-use super::backend::{Change, Count, Log};
-use super::{Event, Store, Unavailable};
+use super::Event;
 
-pub(super) const TOKENS: &str = "tokens";
-pub const USAGE_DAYS: i64 = 100;
 /// Of each table here. Past it, more are left out until the next write.
 const MAX_WAITING: usize = 50_000;
 /// A refusal is written at once, and those like it as one event after this long.
 const FOLD: TimeDelta = TimeDelta::seconds(60);
-const EVENTS_PER_ENTRY: usize = 200;
 
 #[derive(Default)]
 pub struct Activity(Mutex<Waiting>);
 
 #[derive(Default)]
-struct Waiting {
-    events: Vec<Event>,
+pub(super) struct Waiting {
+    pub events: Vec<Event>,
     /// By caller and agent.
-    tallies: HashMap<(Arc<str>, Arc<str>), Tally>,
-    tokens: HashSet<[u8; 4]>,
+    pub tallies: HashMap<(Arc<str>, Arc<str>), Tally>,
+    pub tokens: HashSet<[u8; 4]>,
     /// The first of each kind, with the count of those after it.
     refusals: HashMap<[Option<Arc<str>>; 4], Event>,
 }
@@ -83,6 +79,11 @@ impl Activity {
         self.waiting().tokens.insert(fingerprint);
     }
 
+    /// `is_last` before the process ends.
+    pub(super) fn take(&self, is_last: bool) -> Waiting {
+        self.waiting().take(is_last)
+    }
+
     fn waiting(&self) -> MutexGuard<'_, Waiting> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -103,47 +104,4 @@ impl Waiting {
         let (events, tallies, tokens) = (take(&mut self.events), take(&mut self.tallies), take(&mut self.tokens));
         Self { events, tallies, tokens, ..Self::default() }
     }
-}
-
-impl Store {
-    /// Writes what has been noted, or keeps it for the next time. `is_last` before the process ends.
-    pub async fn flush_activity(&self, is_last: bool) -> Result<(), Unavailable> {
-        self.last_error().map_or(Ok(()), Err)?;
-        let taken = self.activity.waiting().take(is_last);
-        let changes = self.changes_for(&taken);
-        if changes.is_empty() {
-            return Ok(());
-        }
-        self.write(changes).await.inspect_err(|_| {
-            taken.tallies.iter().for_each(|((caller, agent), tally)| self.activity.count(caller, agent, *tally));
-            taken.tokens.into_iter().for_each(|token| self.activity.note_token(token));
-            taken.events.into_iter().for_each(|event| self.activity.note(event));
-        })
-    }
-
-    fn changes_for(&self, Waiting { events, tallies, tokens, .. }: &Waiting) -> Vec<Change> {
-        let (now, mut changes) = (Utc::now(), Vec::new());
-        let count = |group: String, name| Count { group, name, retention: USAGE_DAYS * 86_400 };
-        for ((caller, agent), tally) in tallies {
-            for (field, more) in { *tally }.fields().into_iter().filter(|(_, more)| **more != 0) {
-                changes
-                    .push(Change::Add(count(usage_of(now.date_naive()), format!("{caller} {agent} {field}")), *more));
-            }
-        }
-        changes.extend(tokens.iter().map(|it| Change::Raise(count(TOKENS.into(), hex::encode(it)), now.timestamp())));
-        for log in [Log::Sends, Log::Refusals, Log::Operations] {
-            let events = Vec::from_iter(events.iter().filter(|it| it.event.log() == log));
-            changes.extend(events.chunks(EVENTS_PER_ENTRY).map(|events| self.append(log, events)));
-        }
-        changes
-    }
-
-    pub(super) fn append(&self, log: Log, events: &[&Event]) -> Change {
-        let max_bytes = (self.usage.limit() / 64).min(16 << 20) / if log == Log::Sends { 1 } else { 4 };
-        Change::Append { log, entry: serde_json::to_string(events).unwrap_or_default(), max_bytes }
-    }
-}
-
-pub(super) fn usage_of(day: NaiveDate) -> String {
-    format!("usage:{day}")
 }

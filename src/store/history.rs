@@ -1,4 +1,4 @@
-//! Reads what has happened, for the commands and the status page.
+//! Writes what has happened, and reads it for the commands and the status page.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -7,9 +7,14 @@ use chrono::{DateTime, NaiveDate, TimeDelta, Utc};
 use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
-use super::activity::{TOKENS, USAGE_DAYS, usage_of};
-use super::backend::Log;
-use super::{Event, Holder, Reader, Tally, TaskId, Unavailable};
+use super::activity::Waiting;
+use super::backend::{Change, Count, Log};
+use super::{Event, Holder, Reader, Store, Tally, TaskId, Unavailable};
+
+pub const USAGE_DAYS: i64 = 100;
+/// The group of counts that says when each was last used.
+const TOKENS: &str = "tokens";
+const EVENTS_PER_ENTRY: usize = 200;
 
 #[derive(Deserialize, Serialize)]
 pub struct UsageLine {
@@ -95,4 +100,47 @@ impl Reader {
         let counts = self.backend.counts(TOKENS.into()).await?.into_iter();
         Ok(counts.filter_map(|(token, at)| Some((token, DateTime::from_timestamp(at, 0)?))).collect())
     }
+}
+
+impl Store {
+    /// Writes what has been noted, or keeps it for the next time. `is_last` before the process ends.
+    pub async fn flush_activity(&self, is_last: bool) -> Result<(), Unavailable> {
+        self.last_error().map_or(Ok(()), Err)?;
+        let taken = self.activity.take(is_last);
+        let changes = self.changes_for(&taken);
+        if changes.is_empty() {
+            return Ok(());
+        }
+        self.write(changes).await.inspect_err(|_| {
+            taken.tallies.iter().for_each(|((caller, agent), tally)| self.activity.count(caller, agent, *tally));
+            taken.tokens.into_iter().for_each(|token| self.activity.note_token(token));
+            taken.events.into_iter().for_each(|event| self.activity.note(event));
+        })
+    }
+
+    fn changes_for(&self, Waiting { events, tallies, tokens, .. }: &Waiting) -> Vec<Change> {
+        let (now, mut changes) = (Utc::now(), Vec::new());
+        let count = |group: String, name| Count { group, name, retention: USAGE_DAYS * 86_400 };
+        for ((caller, agent), tally) in tallies {
+            for (field, more) in { *tally }.fields().into_iter().filter(|(_, more)| **more != 0) {
+                changes
+                    .push(Change::Add(count(usage_of(now.date_naive()), format!("{caller} {agent} {field}")), *more));
+            }
+        }
+        changes.extend(tokens.iter().map(|it| Change::Raise(count(TOKENS.into(), hex::encode(it)), now.timestamp())));
+        for log in [Log::Sends, Log::Refusals, Log::Operations] {
+            let events = Vec::from_iter(events.iter().filter(|it| it.event.log() == log));
+            changes.extend(events.chunks(EVENTS_PER_ENTRY).map(|events| self.append(log, events)));
+        }
+        changes
+    }
+
+    pub(super) fn append(&self, log: Log, events: &[&Event]) -> Change {
+        let max_bytes = (self.usage.limit() / 64).min(16 << 20) / if log == Log::Sends { 1 } else { 4 };
+        Change::Append { log, entry: serde_json::to_string(events).unwrap_or_default(), max_bytes }
+    }
+}
+
+fn usage_of(day: NaiveDate) -> String {
+    format!("usage:{day}")
 }

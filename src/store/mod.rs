@@ -27,13 +27,13 @@ mod webhooks;
 
 use std::sync::Arc;
 
-pub use activity::{Tally, USAGE_DAYS};
+pub use activity::Tally;
 pub use backend::{Busy, Found, Lockout, Page, Query, Unavailable};
 pub use backlog::Creation;
 pub use events::{Event, EventKind};
 pub use format2::Migration;
 pub use handle::{NoRoom, Reader, Store};
-pub use history::UsageLine;
+pub use history::{USAGE_DAYS, UsageLine};
 pub use ids::{ContextKey, MAX_ID_BYTES, MessageDigest, TaskId};
 pub use pairings::Offered;
 pub use quotas::Spent;
