@@ -60,6 +60,7 @@ TASK = {
     "status": {"state": "TASK_STATE_COMPLETED", "timestamp": TIMESTAMP},
     "artifacts": [ARTIFACT],
 }
+MESSAGE_ID = "0d9f6a52-3c1b-4e7f-a2d4-8b5c6e7f9a00"
 UPSTREAM_REPLY = envelope(result={"task": TASK})
 
 SEND = Call(
@@ -69,7 +70,7 @@ SEND = Call(
         method="SendMessage",
         params={
             "message": {
-                "messageId": "0d9f6a52-3c1b-4e7f-a2d4-8b5c6e7f9a00",
+                "messageId": MESSAGE_ID,
                 "role": "ROLE_USER",
                 "parts": [{"text": QUESTION}],
             },
@@ -88,7 +89,7 @@ TRANSLATED_SEND = Call(
         params={
             "message": {
                 "kind": "message",
-                "messageId": "0d9f6a52-3c1b-4e7f-a2d4-8b5c6e7f9a00",
+                "messageId": MESSAGE_ID,
                 "role": "user",
                 "parts": [{"kind": "text", "text": QUESTION}],
             },

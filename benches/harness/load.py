@@ -7,9 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from statistics import median
+from uuid import uuid4
 
 from harness import BENCHES, CONNECTIONS, LOAD_CORE, BenchError, report, servers
-from harness.calls import SEEDED_ID, Call
+from harness.calls import MESSAGE_ID, SEEDED_ID, Call
 from harness.processes import Processes, fetch
 from harness.records import seeded_id
 from harness.rounds import Plan
@@ -132,8 +133,10 @@ def _wrk(tools: Tools, proxy: Server, call: Call, seconds: int) -> WrkSummary:
         str(proxy.records),
         str(proxy.agents),
     ]
+    # wrk hangs up on its last calls, and the next run's would be taken for their repeats.
+    body = (call.body or "").replace(MESSAGE_ID, str(uuid4()))
     run = subprocess.run(
-        tools.pinned(LOAD_CORE, command), input=call.body or "", capture_output=True, text=True
+        tools.pinned(LOAD_CORE, command), input=body, capture_output=True, text=True
     )
     if run.returncode != 0:
         raise BenchError(f"wrk failed: {run.stdout}{run.stderr}")

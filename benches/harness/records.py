@@ -21,7 +21,7 @@ def fill(path: Path, count: int) -> None:
     def task(number: int) -> tuple[object, ...]:
         task_id = seeded_id(number)
         digest = int.from_bytes(hashlib.sha256(task_id.encode()).digest()[:4], signed=True)
-        return number, digest, task_id, now * 10**6 - number, now
+        return number, digest, task_id, now * 10**6 - number, now, now * 1000 - count + number
 
     def result(number: int) -> tuple[int, bytes]:
         body = json.dumps({**TASK, "id": seeded_id(number), "contextId": seeded_id(number)})
@@ -34,7 +34,8 @@ def fill(path: Path, count: int) -> None:
             for table in ("tasks", "results", "task_counts"):
                 state.execute(f"DELETE FROM {table}")
             state.executemany(
-                f"INSERT INTO tasks VALUES (?1, ?2, {holder}, ?3, ?3, NULL, 3, ?4, ?5, x'', 2)",
+                "INSERT INTO tasks VALUES"
+                f" (?1, ?2, {holder}, ?3, ?3, NULL, 3, ?4, ?5, x'', 2, ?6, randomblob(12))",
                 map(task, range(count)),
             )
             state.executemany("INSERT INTO results VALUES (?, ?)", map(result, range(count)))

@@ -28,6 +28,7 @@ class Server:
     headers: dict[str, str] = field(default_factory=dict)
     # Set if it speaks TLS.
     certificate: Path | None = None
+    config: Path | None = None
 
 
 # Starts a proxy, given the upstream's port and the call that it will get.
@@ -151,6 +152,7 @@ def legation(
 
     labels = {"operation": call.operation, "status": "200"}
     server = Server(process, port, records=records, agents=called, headers=headers, certificate=pem)
+    server.config = config
     server.counters["/metrics"] = Metric(admin_port, "legation_requests_total", labels)
     if tasks == "private" and not records and not redis:
         server.counters["the state file"] = StoredTasks(config.with_name("legation.db"))

@@ -13,3 +13,15 @@ tests:
         exp_alerts:
           - exp_labels: { agent: notes, severity: page }
             exp_annotations: { summary: Over 5% of the calls to notes fail. }
+
+  - interval: 1m
+    input_series:
+      - { series: legation_stops, values: 0 0 1 1 0 }
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: LegationStopInForce
+        exp_alerts:
+          - exp_labels: { severity: ticket }
+            exp_annotations: { summary: "A caller or an agent is stopped; `legation status` says which, and why." }
+      - eval_time: 4m
+        alertname: LegationStopInForce

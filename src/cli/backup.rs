@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::{ConfigFile, Errors};
+use super::{ConfigFile, Errors, counted};
 use crate::config::{self, Inputs, StateSettings};
 use crate::store::{self, Migration, Restored};
 use crate::telemetry::printable;
@@ -30,13 +30,19 @@ pub fn backup(Options { copy, file }: Options) -> Result<(), Errors> {
 pub fn restore(Options { copy, file }: Options) -> Result<(), Errors> {
     let config = config::load(&file.config, None, &mut Inputs::default())?;
     let restored = store::restore(in_file(&config.state)?, &copy, &Migration::new(&config));
-    let Restored { set_aside, unread } = restored.map_err(|why| format!("nothing was restored: {why}"))?;
-    let outcome = match unread {
-        None => "Restored. Pairings, stops, quotas, the history and the owners of contexts are as they were just now."
-            .into(),
-        Some(why) => format!("Restored. Every pairing is revoked, since the present state cannot be read: {why}."),
-    };
-    let notes = [Some(outcome), set_aside.map(|path| format!("The state that was there is now {}.", path.display()))];
+    let Restored { set_aside, later_tasks, revoked } =
+        restored.map_err(|why| format!("nothing was restored: {why}"))?;
+    let notes = [
+        Some(match &later_tasks {
+            Ok(_) => "Restored, with the present pairings, stops, quotas and owners of contexts.".into(),
+            Err(why) => format!("Restored. Every pairing is revoked, since the present state cannot be read: {why}."),
+        }),
+        (revoked > 0).then(|| format!("That revokes {} of the copy.", counted(revoked, "pairing"))),
+        later_tasks.ok().filter(|count| *count > 0).map(|count| {
+            format!("The copy lacks {}, which no owner, history or stop can reach now.", counted(count, "later task"))
+        }),
+        set_aside.map(|path| format!("The state that was there is now {}.", path.display())),
+    ];
     Ok(notes.iter().flatten().try_for_each(|note| writeln!(io::stderr(), "{}", printable(note)))?)
 }
 

@@ -47,7 +47,7 @@ pub async fn history(Options { names, task, since, limit, format, file }: Option
     let mut events = records.store.sends(holders, id, since, limit + 1).await?;
     events.extend(records.store.events(is_selected).await?);
     if let Some(id) = task.filter(|_| events.is_empty()) {
-        return Err(format!("the records have no such send to a task `{id}`").into());
+        return Err(format!("no send in this selection has the task `{id}`").into());
     }
     events.sort_by_key(|event| event.at);
     if events.drain(..events.len().saturating_sub(limit)).len() > 0 {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use chrono::{SubsecRound, Utc};
 use clap::{ArgGroup, Args};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::records::{Names, Records};
 use super::{ConfigFile, Errors, Format, counted, table, terminal};
@@ -16,8 +16,6 @@ use crate::telemetry::printable;
 /// Every call is checked against each.
 const MAX_STOPS: usize = 1000;
 const MAX_REASON_LETTERS: usize = 500;
-/// By then every proxy has read the change.
-const SPREAD: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// Without any news: when no proxy has begun, and when one has, whose cancels take up to 10 s each.
 const PATIENCE: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(15)];
@@ -74,8 +72,7 @@ pub async fn stop(Options { target, reason, format }: Options) -> Result<(), Err
         "Of {}, {cancelled} cancelled, and {may_run} may still be running.",
         counted(report.len(), "unfinished task")
     ))?;
-    Ok(say("Not reached: shared tasks that have no record, and work that a task has passed on. \
-         A send that still waits for its agent's answer is cancelled when that names a task.")?)
+    Ok(say("A stop cannot see shared tasks whose calls have ended, or work that a task has passed on.")?)
 }
 
 pub async fn resume(target: Target) -> Result<(), Errors> {
@@ -88,14 +85,13 @@ pub async fn resume(target: Target) -> Result<(), Errors> {
     let (named, others): (Vec<_>, Vec<_>) = records.store.stops().await?.into_iter().partition(is_named);
     let others = Vec::from_iter(others.iter().map(|it| it.selector.to_string())).join(", ");
     if named.is_empty() {
-        let hint =
-            if others.is_empty() { "there is none at all".into() } else { format!("there are stops of {others}") };
-        return Err(format!("there is no stop of {selector}; {hint}").into());
+        let why = format!("there are stops of {others}, and none of {selector}");
+        return Err(if others.is_empty() { "nothing is stopped".into() } else { why }.into());
     }
     for stop in &named {
         records.store.resume(stop).await?;
     }
-    tokio::time::sleep(SPREAD).await;
+    tokio::time::sleep(Stop::SPREAD).await;
     let rest = if others.is_empty() { String::new() } else { format!(" Still stopped: {others}.") };
     Ok(say(&format!("Resumed {selector}.{rest}"))?)
 }
@@ -113,7 +109,7 @@ async fn follow(records: &Records, stop: &Stop) -> Result<Report, Errors> {
         if now != report {
             (report, last_news) = (now, Instant::now());
         }
-        let is_complete = started.elapsed() > SPREAD && report.values().all(Option::is_some);
+        let is_complete = started.elapsed() > Stop::SPREAD && report.values().all(Option::is_some);
         if is_complete || last_news.elapsed() > PATIENCE[usize::from(has_begun)] {
             return Ok(report);
         }
@@ -124,12 +120,9 @@ async fn follow(records: &Records, stop: &Stop) -> Result<Report, Errors> {
 /// The worst come last, where they are seen.
 fn print(report: &Report, format: &Format) -> io::Result<()> {
     let line = |(name, outcome): (&String, &Option<Cancellation>)| {
-        let [agent, caller, task_id, replica]: [Value; 4] = serde_json::from_str(name).unwrap_or_default();
-        let label = outcome.map_or(json!("pending"), |it| json!(it));
-        (
-            *outcome,
-            json!({ "agent": agent, "caller": caller, "task_id": task_id, "replica": replica, "outcome": label }),
-        )
+        let mut line: Map<_, _> = serde_json::from_str(name).unwrap_or_default();
+        line.insert("outcome".into(), outcome.map_or(json!("pending"), |it| json!(it)));
+        (*outcome, Value::Object(line))
     };
     let mut lines = Vec::from_iter(report.iter().map(line));
     lines.sort_by_key(|(outcome, _)| std::cmp::Reverse(*outcome));
@@ -138,7 +131,7 @@ fn print(report: &Report, format: &Format) -> io::Result<()> {
     }
     let row = |(outcome, line): &(_, Value)| {
         let [agent, caller, task] =
-            ["agent", "caller", "task_id"].map(|key| line[key].as_str().unwrap_or_default().to_owned());
+            ["agent", "caller", "task_id"].map(|key| line[key].as_str().unwrap_or("-").to_owned());
         [agent, caller, task, describe(*outcome).into()]
     };
     table::print(["AGENT", "CALLER", "TASK", "OUTCOME"], lines.iter().map(row))
@@ -153,6 +146,8 @@ fn describe(outcome: Option<Cancellation>) -> &'static str {
         Some(Cancellation::Accepted) => "its agent took the cancel, but has not ended it yet",
         Some(Cancellation::Refused) => "its agent refused the cancel",
         Some(Cancellation::NoAnswer) => "its agent gave no answer to the cancel",
+        Some(Cancellation::Unrecorded) => "a send was under way, and its task has no record to cancel it by",
+        Some(Cancellation::Waiting) => "a send waits for its agent; a task that it names is cancelled",
         Some(Cancellation::Unreachable) => "its replica is unreachable; the proxy keeps trying",
         Some(Cancellation::NoAgent) => "its agent is not in the catalog; the proxy keeps trying",
         None => "no proxy has reported on it; is one running?",

@@ -100,6 +100,11 @@ impl Action {
         }
     }
 
+    /// Those that may yet turn out to be a repeat take their quota once they know.
+    pub fn is_sure_to_send(&self) -> bool {
+        self.plan().is_some() && !matches!(self, Self::Once(..) | Self::Execute(..))
+    }
+
     /// Whether it uses the records even where tasks are shared.
     pub fn needs_records(&self) -> bool {
         !matches!(self, Self::Forward(_) | Self::BridgeAnswer(_) | Self::ExtendedCard(_))

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use chrono::{TimeDelta, Utc};
 use futures_util::{StreamExt, stream};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
@@ -28,6 +29,8 @@ const MIN_INTERVAL: Duration = Duration::from_millis(250);
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 /// At each replica, from each proxy: at most 200 a second.
 const PAUSE: Duration = Duration::from_millis(5);
+/// From a stop, for one that has been lifted.
+const MAX_AFTERMATH: TimeDelta = TimeDelta::days(1);
 const MAX_AT_ONCE: usize = 16;
 const TIMEOUT: Duration = Duration::from_secs(10);
 const LIMITS: Limits = Limits {
@@ -41,15 +44,20 @@ const LIMITS: Limits = Limits {
 type Workers = HashMap<(String, Option<Arc<str>>), JoinHandle<()>>;
 
 pub async fn cancel_forever(shared: Arc<SharedState>) {
-    let mut workers = Workers::new();
+    let (mut workers, mut known) = (Workers::new(), Vec::<Stop>::new());
     loop {
         let (stops, started) = (shared.stops.all(), Instant::now());
         workers.retain(|_, worker| !worker.is_finished());
+        // A lifted stop still counts for the sends that it cut off, whose tasks may yet be named here.
+        let may_get_tasks = Arc::strong_count(&shared.detached) > 1 || !workers.is_empty();
+        known.retain(|it| !is_replaced(&shared, it) && !stops.contains(it));
+        known.extend(stops.iter().cloned());
         // Until then its agents' cards may be missing.
-        for stop in stops.iter().filter(|_| shared.is_ready()) {
+        for stop in known.iter().filter(|_| shared.is_ready()) {
             // The store logs its own errors.
-            drop(assign(&shared, stop, &mut workers).await);
+            drop(assign(&shared, stop, stops.contains(stop), &mut workers).await);
         }
+        known.retain(|it| may_get_tasks && Utc::now() - it.at < MAX_AFTERMATH || stops.contains(it));
         // Looking takes at most a twentieth of the time, unless there is a new stop.
         let next = Instant::now() + started.elapsed() * 20;
         sleep(MIN_INTERVAL).await;
@@ -59,11 +67,24 @@ pub async fn cancel_forever(shared: Arc<SharedState>) {
     }
 }
 
-async fn assign(shared: &Arc<SharedState>, stop: &Stop, workers: &mut Workers) -> Result<(), Unavailable> {
+/// The newer one then asks about its tasks.
+fn is_replaced(shared: &SharedState, stop: &Stop) -> bool {
+    shared.stops.all().iter().any(|it| it.selector == stop.selector && it != stop)
+}
+
+async fn assign(
+    shared: &Arc<SharedState>,
+    stop: &Stop,
+    stands: bool,
+    workers: &mut Workers,
+) -> Result<(), Unavailable> {
     let aliases = shared.snapshot().setup.config.aliases.clone();
     let tasks = shared.store.open_tasks(&stop.selector, &aliases).await?;
     let known = if tasks.is_empty() { HashMap::new() } else { shared.store.cancellations(stop).await? };
-    let is_due = |task: &Task| known.get(&Stop::name_task(task)).is_none_or(|it| it.is_some_and(|it| !it.was_sent()));
+    let is_due = |task: &Task| match known.get(&Stop::name_task(task)) {
+        None => stands || task.sent_at < (stop.at + Stop::SPREAD).timestamp_millis(),
+        Some(outcome) => stands && outcome.is_some_and(|it| !it.was_sent()),
+    };
     let mut by_replica = HashMap::<_, Vec<_>>::new();
     tasks.into_iter().filter(is_due).for_each(|it| by_replica.entry(it.holder.replica.clone()).or_default().push(it));
     for (replica, tasks) in by_replica {
@@ -78,7 +99,7 @@ async fn cancel_all(shared: Arc<SharedState>, stop: Stop, mut tasks: Vec<Task>) 
     fastrand::shuffle(&mut tasks);
     let (shared, stop) = (&shared, &stop);
     let claim = |task: Task| async move {
-        let is_own = shared.stops.all().contains(stop) && shared.store.claim_cancel(stop, &task).await.unwrap_or(false);
+        let is_own = !is_replaced(shared, stop) && shared.store.claim_cancel(stop, &task).await.unwrap_or(false);
         if is_own {
             sleep(PAUSE).await;
         }

@@ -12,10 +12,10 @@ use super::translator::Translator;
 use super::{IdleTimer, ProxyError, ResponseItem};
 use crate::a2a::json::{Json, Object};
 use crate::a2a::repair::Event;
-use crate::a2a::{Code, Dialect, Operation, ProtocolError, sse};
+use crate::a2a::{Code, Dialect, Operation, ProtocolError, State, sse};
 use crate::access::{is_small, offload};
 use crate::config::Limits;
-use crate::tasks::{Attempt, Recorder};
+use crate::tasks::{Attempt, Recorder, Run};
 use crate::upstream::{Frame, Frames, UpstreamError};
 
 pub struct Relay {
@@ -26,6 +26,12 @@ pub struct Relay {
     reporter: Option<Reporter>,
     /// For a send without a key, which is recorded only if its caller leaves.
     pub(super) attempt: Option<Box<Attempt>>,
+    /// For a send with a key, whose outcome is kept when the stream is over.
+    pub(super) run: Option<Box<Run>>,
+    /// The event that is the whole answer, if one is.
+    pub(super) answer: Option<Box<ResponseItem>>,
+    /// The stream of a send that answers a question may open with that question.
+    has_only_question: bool,
     /// On record, and not yet given to the caller.
     ready: VecDeque<ResponseItem>,
     /// Why the stream ends, once the caller has had those.
@@ -57,6 +63,9 @@ impl Relay {
             recorder: None,
             reporter: None,
             attempt: None,
+            run: None,
+            answer: None,
+            has_only_question: false,
             ready: VecDeque::new(),
             failure: None,
             idle_timeout,
@@ -78,7 +87,10 @@ impl Relay {
     }
 
     pub(super) async fn next_item(&mut self) -> Result<Option<ResponseItem>, SendError> {
-        self.peek().await;
+        while self.ready.is_empty() && self.frames.is_some() {
+            let step = self.wait().await;
+            self.take_in(step).await;
+        }
         self.ready
             .pop_front()
             .map_or_else(|| self.failure.take().map_or(Ok(None), |it| Err(*it)), |item| Ok(Some(item)))
@@ -143,17 +155,16 @@ impl Relay {
 
     /// Whether the caller has had the end or the question, and the agent only keeps the stream open.
     pub(super) fn only_lingers(&self) -> bool {
-        // The stream of a send that answers a question may open with that question.
-        self.starts_task && self.may_end && self.ready.is_empty() && self.frames.is_some()
+        self.may_end && !self.has_only_question && self.ready.is_empty() && self.frames.is_some()
     }
 
-    /// The next item, which stays for the caller. `None` at the end of the stream, also if that is a failure.
-    pub(super) async fn peek(&mut self) -> Option<&ResponseItem> {
-        while self.ready.is_empty() && self.frames.is_some() {
+    /// Reads on, with nobody listening, until the agent has said something of this send. Returns its error, if that is all.
+    pub(super) async fn until_answered(&mut self) -> Result<Option<ResponseItem>, SendError> {
+        while (!self.has_had_data || self.has_only_question) && self.frames.is_some() {
             let step = self.wait().await;
             self.take_in(step).await;
         }
-        self.ready.front()
+        self.failure.take_if(|_| self.has_only_question).map_or_else(|| self.take_error(), |failure| Err(*failure))
     }
 
     /// Whether the agent may have made a task that is not on record yet.
@@ -211,7 +222,16 @@ impl Relay {
 
     async fn record(&mut self, items: Result<Items, SendError>) -> Result<(), SendError> {
         for (mut item, update) in items? {
-            self.has_had_data = true;
+            let (is_first, state) =
+                (!std::mem::replace(&mut self.has_had_data, true), update.as_ref().and_then(|it| it.state));
+            self.has_only_question = is_first && !self.starts_task && state.is_some_and(State::is_interrupted);
+            let is_last = update.as_ref().is_some_and(|it| it.may_end_stream == Some(true));
+            self.answer = match &item {
+                _ if !is_last || state.is_some() && !is_first => None,
+                ResponseItem::Result(bytes) => Some(Box::new(ResponseItem::Result(bytes.clone()))),
+                ResponseItem::Event(bytes) => Some(Box::new(ResponseItem::Event(bytes.clone()))),
+                ResponseItem::Error(..) => None,
+            };
             self.may_end = update.as_ref().and_then(|it| it.may_end_stream).unwrap_or(self.may_end);
             if let Some(mut outcome) = self.reporter.as_ref().and_then(|it| it.call.as_ref()).map(|call| call.outcome())
             {

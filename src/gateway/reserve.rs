@@ -61,7 +61,6 @@ pub async fn reserve(
         None => None,
     };
     recorder.iter_mut().for_each(|recorder| recorder.sent = send.as_ref().map(|it| (it.at, it.sender)));
-    let takes_quota = matches!(action, Action::Forward(_) | Action::Hosted(_) | Action::BridgeAnswer(_));
     if let Some(keyed) = attempt.take_if(|it| it.by == RepeatBy::Key) {
         store.check_room(&identity.account.name)?;
         action = Action::Once(Box::new(keyed), Box::new(action));
@@ -77,8 +76,9 @@ pub async fn reserve(
     let guard = Arc::new(CallGuard::new(snapshot, identity, agent, limits, operation, permits, send));
     let client = AgentClient::new(shared, &guard, &snapshot.setup.config, headers, id, prepaid);
     // Last, since they alone outlast the process.
+    let takes_quota = operation.sends() && action.is_sure_to_send();
     let stored = async {
-        if takes_quota && operation.sends() && prepaid.is_some() {
+        if takes_quota {
             client.take_quota().await?;
         }
         if let Some(recorder) = &mut recorder {
@@ -127,7 +127,8 @@ fn describe_send(
         store: store.clone(),
         at: chrono::Utc::now().timestamp_millis(),
         sender: Sender { request_id: id.to_bytes(), token: identity.token.map(TokenHash::fingerprint) },
-        makes_record: has_records && request.refs.task_id.is_none() && !is_hidden,
+        is_recorded: has_records && !is_hidden,
+        starts_task: request.refs.task_id.is_none(),
     }
 }
 

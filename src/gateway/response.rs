@@ -35,6 +35,10 @@ impl Response {
         Self::of(Content::Whole(item))
     }
 
+    pub(super) fn relay(&mut self) -> Option<&mut Relay> {
+        if let Content::Stream(relay) = &mut self.content { Some(relay) } else { None }
+    }
+
     /// That of the agent's error, if it is one.
     pub(super) fn error_code(&self) -> Option<Code> {
         if let Content::Whole(ResponseItem::Error(error, _)) = &self.content { Some(error.code) } else { None }

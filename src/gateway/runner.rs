@@ -50,7 +50,7 @@ pub async fn run(
             }
             if let Ok(response) = &mut outcome {
                 response.rest.take().into_iter().for_each(|rest| detach(shared, guard.clone(), rest));
-                if let Content::Stream(relay) = &mut response.content {
+                if let Some(relay) = response.relay() {
                     relay.attempt = attempt.map(Box::new);
                 }
             }
@@ -75,7 +75,7 @@ pub async fn end_stream(
     has_caller_left: bool,
 ) {
     let attempt = relay.attempt.take().filter(|_| has_caller_left && !relay.only_lingers());
-    if attempt.is_some() || relay.awaits_task() {
+    if attempt.is_some() || relay.run.is_some() || relay.awaits_task() {
         let rest = ready(Ok(Response::of(Content::Stream(relay))));
         Box::pin(leave(shared, guard, attempt.as_deref(), format, rest)).await;
     }
@@ -94,7 +94,7 @@ async fn leave(
     detach(shared, guard.clone(), async move {
         let mut outcome = work.await;
         let rest = outcome.as_mut().ok().and_then(|response| response.rest.take());
-        if let Some(run) = run {
+        if let Some(run) = run.or_else(|| Some(*outcome.as_mut().ok()?.relay()?.run.take()?)) {
             keep_outcome(run, &mut outcome, &guard, &format).await;
         }
         match (rest, outcome) {

@@ -10,7 +10,7 @@ use crate::a2a::Operation;
 use crate::access::{Identity, Permits};
 use crate::catalog::Agent;
 use crate::config::Limits;
-use crate::store::{Event, Sender, Store, Tally};
+use crate::store::{Cancellation, Event, Sender, Stop, Store, Tally};
 use crate::telemetry::AccessRecord;
 use crate::upstream::Placement;
 
@@ -36,8 +36,9 @@ pub struct SendInfo {
     /// In milliseconds.
     pub at: i64,
     pub sender: Sender,
-    /// If it is answered with a task, the record of that is its history.
-    pub makes_record: bool,
+    /// Whether its task has a record, or will have one.
+    pub is_recorded: bool,
+    pub starts_task: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -139,12 +140,29 @@ impl CallGuard {
         let mut changes = shared.epoch.subscribe();
         loop {
             let has_changed = *changes.borrow_and_update() != self.granted_in;
+            if has_changed {
+                self.report_to_stops(shared);
+            }
             if has_changed && let Err(revocation) = check(self, shared) {
                 return revocation;
             }
             if changes.changed().await.is_err() {
                 return Revocation::Shutdown;
             }
+        }
+    }
+
+    /// A stop finds tasks by their records, so a send that has none has to tell of itself.
+    fn report_to_stops(&self, shared: &SharedState) {
+        let Some(SendInfo { store, sender, is_recorded, starts_task, .. }) = &self.send else { return };
+        let (outcome, Identity { name, caller, .. }) = (self.outcome(), &*self.identity);
+        if outcome.requests == 0 || *is_recorded && (!starts_task || outcome.task_id.is_some()) {
+            return;
+        }
+        let cancellation = if *is_recorded { Cancellation::Waiting } else { Cancellation::Unrecorded };
+        for stop in shared.stops.all().iter().filter(|it| it.selector.has(name, &self.agent.name, &caller.aliases)) {
+            let send = Stop::name_send(&self.agent.name, name, outcome.shown_id(), *sender);
+            store.note_open_send(stop, send, cancellation);
         }
     }
 
@@ -180,7 +198,8 @@ impl CallGuard {
 impl Drop for CallGuard {
     fn drop(&mut self) {
         let outcome = std::mem::take(self.outcome.get_mut().unwrap_or_else(PoisonError::into_inner));
-        let Some(SendInfo { store, at, sender, makes_record }) = self.send.as_ref().filter(|_| outcome.requests > 0)
+        let Some(SendInfo { store, at, sender, is_recorded, starts_task }) =
+            self.send.as_ref().filter(|_| outcome.requests > 0)
         else {
             return;
         };
@@ -189,7 +208,8 @@ impl Drop for CallGuard {
             bytes_out: outcome.reply_bytes as i64,
             ..Tally::default()
         });
-        if !makes_record || outcome.task_id.is_none() {
+        // The record of a new task is the history of its send.
+        if !(*is_recorded && *starts_task && outcome.task_id.is_some()) {
             let send = Event::of_send(*at, Some(*sender), self.identity.name.clone(), self.agent.name.clone());
             let (state, reason) = (Some(outcome.state_label().into()), outcome.failure.map(Into::into));
             store.activity.note(Event { task_id: outcome.shown_id(), state, reason, ..send });

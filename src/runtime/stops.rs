@@ -33,9 +33,7 @@ impl Stops {
     pub fn check(&self, identity: &Identity, agent: &str, operation: Operation) -> Result<(), Stopped> {
         let (stops, aliases) = (self.0.load(), &identity.caller.aliases);
         let forbids = |Stop { selector, .. }: &&Stop| {
-            (selector.caller.is_some() || operation.sends())
-                && selector.has_caller(&identity.name, aliases)
-                && selector.has_agent(agent, aliases)
+            (selector.caller.is_some() || operation.sends()) && selector.has(&identity.name, agent, aliases)
         };
         let Some(Stop { selector, reason, .. }) = stops.iter().flat_map(|it| it.iter()).find(forbids) else {
             return Ok(());

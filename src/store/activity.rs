@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use chrono::{TimeDelta, Utc};
 
 use super::Event;
+use super::backend::Change;
 
 /// Of each table here. Past it, more are left out until the next write.
 const MAX_WAITING: usize = 50_000;
@@ -25,6 +26,7 @@ pub(super) struct Waiting {
     /// By caller and agent.
     pub tallies: HashMap<(Arc<str>, Arc<str>), Tally>,
     pub tokens: HashSet<[u8; 4]>,
+    pub changes: Vec<Change>,
     /// The first of each kind, with the count of those after it.
     refusals: HashMap<[Option<Arc<str>>; 4], Event>,
 }
@@ -79,6 +81,13 @@ impl Activity {
         self.waiting().tokens.insert(fingerprint);
     }
 
+    pub(super) fn note_change(&self, change: Change) {
+        let mut waiting = self.waiting();
+        if waiting.changes.len() < MAX_WAITING {
+            waiting.changes.push(change);
+        }
+    }
+
     /// `is_last` before the process ends.
     pub(super) fn take(&self, is_last: bool) -> Waiting {
         self.waiting().take(is_last)
@@ -102,6 +111,6 @@ impl Waiting {
         let folded = self.refusals.extract_if(|_, first| is_last || now - first.at >= FOLD);
         self.events.extend(folded.filter(|(_, it)| it.count.is_some()).map(|(_, it)| Event { at: now, ..it }));
         let (events, tallies, tokens) = (take(&mut self.events), take(&mut self.tallies), take(&mut self.tokens));
-        Self { events, tallies, tokens, ..Self::default() }
+        Self { events, tallies, tokens, changes: take(&mut self.changes), ..Self::default() }
     }
 }

@@ -114,12 +114,13 @@ impl Store {
         self.write(changes).await.inspect_err(|_| {
             taken.tallies.iter().for_each(|((caller, agent), tally)| self.activity.count(caller, agent, *tally));
             taken.tokens.into_iter().for_each(|token| self.activity.note_token(token));
+            taken.changes.into_iter().for_each(|change| self.activity.note_change(change));
             taken.events.into_iter().for_each(|event| self.activity.note(event));
         })
     }
 
-    fn changes_for(&self, Waiting { events, tallies, tokens, .. }: &Waiting) -> Vec<Change> {
-        let (now, mut changes) = (Utc::now(), Vec::new());
+    fn changes_for(&self, Waiting { events, tallies, tokens, changes, .. }: &Waiting) -> Vec<Change> {
+        let (now, mut changes) = (Utc::now(), changes.clone());
         let count = |group: String, name| Count { group, name, retention: USAGE_DAYS * 86_400 };
         for ((caller, agent), tally) in tallies {
             for (field, more) in { *tally }.fields().into_iter().filter(|(_, more)| **more != 0) {

@@ -3,12 +3,14 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::backend::{Change, Condition, Count, Log};
-use super::{Event, EventKind, Holder, Query, Reader, Store, Task, Unavailable};
+use super::{Event, EventKind, Holder, Query, Reader, Sender, Store, Task, Unavailable};
 use crate::a2a::State;
 use crate::config::Aliases;
 
@@ -43,6 +45,10 @@ pub enum Cancellation {
     NoAgent = 1,
     /// The cancel was not sent. It is tried again.
     Unreachable,
+    /// A send whose agent has not named a task yet. One that it names is cancelled.
+    Waiting,
+    /// A send whose task has no record.
+    Unrecorded,
     NoAnswer,
     Refused,
     /// The agent took the cancel, and has not said that the task has ended.
@@ -69,7 +75,11 @@ impl Selector {
     }
 
     pub fn has_holder(&self, holder: &Holder, aliases: &Aliases) -> bool {
-        self.has_caller(holder.caller(), aliases) && self.has_agent(&holder.agent, aliases)
+        self.has(holder.caller(), &holder.agent, aliases)
+    }
+
+    pub fn has(&self, caller: &str, agent: &str, aliases: &Aliases) -> bool {
+        self.has_caller(caller, aliases) && self.has_agent(agent, aliases)
     }
 }
 
@@ -89,19 +99,28 @@ impl fmt::Display for Selector {
 }
 
 impl Stop {
+    /// By then every proxy has read it, or that it is lifted.
+    pub const SPREAD: Duration = Duration::from_secs(1);
+
     /// The same selector stopped anew has another.
     pub fn id(&self) -> String {
         format!("{}:{}", self.at.timestamp_millis(), self.selector)
     }
 
-    /// Names a task in its report.
-    pub fn name_task(task: &Task) -> String {
-        let holder = &task.holder;
-        serde_json::json!([holder.agent, holder.caller(), task.id, holder.replica]).to_string()
+    /// Names a task in its report, as JSON that is also the start of its line there.
+    pub fn name_task(Task { holder, id, .. }: &Task) -> String {
+        json!({ "agent": holder.agent, "caller": holder.caller(), "task_id": id, "replica": holder.replica })
+            .to_string()
     }
 
-    fn count(&self, what: &str, task: &Task) -> Count {
-        Count { group: format!("{what}:{}", self.id()), name: Self::name_task(task), retention: CANCELS_RETENTION }
+    /// The same for a send whose task is not on record.
+    pub fn name_send(agent: &str, caller: &str, task_id: Option<String>, sender: Sender) -> String {
+        json!({ "agent": agent, "caller": caller, "task_id": task_id, "request_id": hex::encode(sender.request_id) })
+            .to_string()
+    }
+
+    fn count(&self, what: &str, name: String) -> Count {
+        Count { group: format!("{what}:{}", self.id()), name, retention: CANCELS_RETENTION }
     }
 
     fn event(&self, kind: EventKind) -> Event {
@@ -111,9 +130,11 @@ impl Stop {
 }
 
 impl Cancellation {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 11] = [
         Self::NoAgent,
         Self::Unreachable,
+        Self::Waiting,
+        Self::Unrecorded,
         Self::NoAnswer,
         Self::Refused,
         Self::Accepted,
@@ -193,14 +214,19 @@ impl Store {
 
     /// Whether this process is the one of its fleet that is to cancel the task.
     pub async fn claim_cancel(&self, stop: &Stop, task: &Task) -> Result<bool, Unavailable> {
-        let claim = stop.count("claims", task);
+        let claim = stop.count("claims", Stop::name_task(task));
         Ok(self.backend.commit(vec![Condition::Below(claim.clone(), 1)], vec![Change::Add(claim, 1)]).await?.is_ok())
+    }
+
+    /// It is written with the rest of the activity.
+    pub fn note_open_send(&self, stop: &Stop, name: String, outcome: Cancellation) {
+        self.activity.note_change(Change::Raise(stop.count("cancels", name), outcome as i64));
     }
 
     /// One that was not sent may be claimed again.
     pub async fn note_cancel(&self, stop: &Stop, task: &Task, outcome: Cancellation) {
-        let release = (!outcome.was_sent()).then(|| Change::Add(stop.count("claims", task), -1));
-        let note = Change::Raise(stop.count("cancels", task), outcome as i64);
+        let release = (!outcome.was_sent()).then(|| Change::Add(stop.count("claims", Stop::name_task(task)), -1));
+        let note = Change::Raise(stop.count("cancels", Stop::name_task(task)), outcome as i64);
         self.write_or_keep([note].into_iter().chain(release).collect()).await;
     }
 }

@@ -192,7 +192,7 @@ impl Store {
         self.backend.commit(conditions, vec![Change::DropTask(holder.clone(), id.clone())]).await.map(drop)
     }
 
-    /// For an outcome that a repeat has collected.
+    /// For the outcome of a send that can no longer be repeated.
     pub async fn forget(&self, Task { holder, id, .. }: &Task) {
         self.write_or_keep(vec![Change::DropTask(holder.clone(), id.clone())]).await;
     }

@@ -43,7 +43,11 @@ async fn a_restore_undoes_no_revocation_stop_quota_or_ownership() {
     let keyed = |proxy: &Proxy| proxy.post("notes").bearer_auth(TOKEN).header("idempotency-key", "k").json(&in_context);
     let first = Answer::of(keyed(&proxy)).await;
 
-    assert!(restore(&mut proxy, |_| {}).await.contains("legation.db.before-"));
+    let said = restore(&mut proxy, |_| {}).await;
+    assert!(
+        ["legation.db.before-", "revokes 1 pairing", "lacks 1 later task"].iter().all(|it| said.contains(it)),
+        "{said}"
+    );
     proxy.call_as(&token, "notes", &send("completed")).await.assert_refused(401, "UNAUTHENTICATED");
     proxy.call("shell", &send("completed")).await.assert_refused(403, "STOPPED");
     proxy.call_as("other-token", "notes", &in_context).await.assert_refused(200, "CONTEXT_DENIED");
@@ -64,6 +68,11 @@ async fn neither_command_takes_or_destroys_another_file() {
     let proxy = Proxy::start(&(source("agents.notes", &agent.url) + PARTNER)).await;
     assert!(proxy.files.run(&["backup", "copy.db"]).stderr.contains("there is no"));
     new_code(&proxy);
+    let other = Proxy::start(PARTNER).await;
+    new_code(&other);
+    assert!(
+        proxy.files.run(&["backup", other.files.path("legation.db").to_str().unwrap()]).stderr.contains("is no backup")
+    );
     proxy.files.write("empty.db", "");
     let refused = [
         ["backup", "legation.db"],

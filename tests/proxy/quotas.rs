@@ -29,8 +29,9 @@ async fn only_what_may_have_run_counts_and_a_crash_forgets_none(state: &str) {
     proxy.crash_and_restart().await;
     assert_eq!(proxy.metric(r#"legation_quota_remaining{kind="caller",name="tester"}"#).await, Some(1.0));
     let keyed = || proxy.post("notes").bearer_auth(TOKEN).header("idempotency-key", "k").json(&send("hi"));
-    let first = Answer::of(keyed()).await;
-    assert_eq!(Answer::of(keyed()).await.assert_result(), first.assert_result());
+    let firsts = join_all([(); 8].map(|()| Answer::of(keyed()))).await;
+    let repeat = Answer::of(keyed()).await;
+    assert!(firsts.iter().all(|first| first.assert_result() == repeat.assert_result()));
     proxy.call("notes", &send_streaming("hi")).await.assert_refused(429, "QUOTA_EXCEEDED");
     proxy.call_as("other-token", "notes", &send("hi")).await.assert_result();
     let quota = &proxy.admin("/status").await.json["quotas"][1];

@@ -66,6 +66,19 @@ async fn without_a_key_only_a_send_whose_caller_left_is_a_repeat(state: &str) {
 }
 
 #[tokio::test]
+async fn a_script_with_one_id_can_leave_again_and_its_repeats_may_come_together() {
+    let agent = Worker::start().await;
+    let (proxy, call) = (Proxy::start(&(source("agents.notes", &agent.url) + TESTER)).await, send("1500"));
+    let mut answers = HashSet::new();
+    for runs in 1..3 {
+        leave(&proxy, &agent, &call).await;
+        let repeats = join_all([(); 4].map(|()| proxy.call("notes", &call))).await;
+        answers.extend(repeats.iter().map(|it| it.assert_result().to_string()));
+        assert_eq!((answers.len(), agent.runs()), (runs, runs));
+    }
+}
+
+#[tokio::test]
 async fn other_content_another_caller_and_an_attended_send_are_new_sends() {
     let agent = Worker::start().await;
     let mut proxy = Proxy::start(&(source("agents.notes", &agent.url) + TESTER + OTHER)).await;
@@ -252,4 +265,34 @@ async fn shared_tasks_are_served_and_sent_to_without_a_state() {
         assert!(outcome.code == 0 && agent.runs() == runs, "{}", outcome.stderr);
     }
     Answer::of(keyed(&proxy, "a", &send("hi"))).await.assert_refused(503, "STATE_UNAVAILABLE");
+}
+
+#[tokio::test]
+async fn a_repeat_of_a_stream_gets_neither_the_question_before_it_nor_a_made_up_task() {
+    let agent = Mock::agent().await;
+    let proxy = Proxy::before(&agent).await;
+    let task =
+        |state: &str| json!({ "id": "t", "contextId": "c", "status": { "state": format!("TASK_STATE_{state}") } });
+    let event = |result: Value| format!("data: {}\n\n", json!({ "jsonrpc": "2.0", "id": 7, "result": result }));
+    let feed = agent.clone();
+    agent.answer(move |seen| match seen.json["method"].as_str() {
+        Some("GetTask") => failure(seen, -32001),
+        _ => feed.stream(event(json!({ "task": task("INPUT_REQUIRED") }))),
+    });
+    let answer = with_message(send_streaming("yes"), json!({ "taskId": "t" }));
+    let message = json!({ "message": { "messageId": "r", "taskId": "t", "role": "ROLE_AGENT", "parts": [{ "text": "did it" }] } });
+    let update = json!({ "statusUpdate": { "taskId": "t", "contextId": "c", "status": task("COMPLETED")["status"] } });
+    Events::open(keyed(&proxy, "a", &answer)).await.next().await.unwrap();
+    let go_on = async {
+        sleep(Duration::from_millis(200)).await;
+        agent.emit(event(update));
+    };
+    let (repeat, ()) = tokio::join!(Answer::of(keyed(&proxy, "a", &answer)), go_on);
+    assert!(repeat.text.contains("OUTCOME_UNKNOWN"), "{}", repeat.text);
+
+    agent.answer(move |_| ([("content-type", "text/event-stream")], event(message.clone())));
+    for _ in 0..2 {
+        assert!(Answer::of(keyed(&proxy, "b", &send_streaming("hi"))).await.text.contains("did it"));
+    }
+    assert_eq!(agent.calls().iter().filter(|it| it.json["method"] != "GetTask").count(), 2);
 }

@@ -100,8 +100,10 @@ async fn at_a_stopped_agent_owners_still_read_and_a_late_task_is_cancelled(state
         },
     );
     let mut events = Events::open(proxy.post("slow").bearer_auth(TOKEN).json(&send_streaming("hi"))).await;
-    assert!(proxy.lines(&["stop", "--all", "--reason", "drill"]).await.is_empty());
+    let report = proxy.lines(&["stop", "--all", "--reason", "drill"]).await;
+    assert!(report.len() == 1 && report[0]["outcome"] == "waiting", "{report:?}");
     events.assert_ends_with("STOPPED").await;
+    assert_eq!(proxy.files.run_beside(&["resume", "--all"]).await.code, 0);
     let late = json!({ "task": { "id": "late", "contextId": "c", "status": { "state": "TASK_STATE_WORKING" } } });
     slow.emit(format!("data: {}\n\n", json!({ "jsonrpc": "2.0", "id": 7, "result": late })));
     eventually("it is cancelled", async || slow.calls().iter().any(|it| it.json["method"] == "CancelTask")).await;
@@ -142,4 +144,21 @@ async fn a_proxy_that_cannot_know_the_stops_sends_nothing() {
     proxy.call("notes", &send("hi")).await.assert_refused(503, "STATE_UNAVAILABLE");
     redis.restart();
     eventually("it is served", async || proxy.call("notes", &send("hi")).await.status == 200).await;
+}
+
+#[tokio::test]
+async fn a_task_from_after_the_resume_is_left_alone_and_a_shared_one_is_told_of() {
+    let agent = Worker::start().await;
+    let proxy =
+        Proxy::start(&(private_source("agents.notes", &agent.url) + &source("agents.open", &agent.url) + TESTER)).await;
+    let (hold, stop) = (send("hold"), async {
+        agent.until_runs(2).await;
+        proxy.lines(&["stop", "--caller", "tester", "--reason", "a leak"]).await
+    });
+    let (_, report) = tokio::join!(join_all(["notes", "open"].map(|name| proxy.call(name, &hold))), stop);
+    assert_eq!(Vec::from_iter(report.iter().map(|it| &it["outcome"])), ["unrecorded", "waiting"]);
+    assert_eq!(proxy.files.run_beside(&["resume", "--caller", "tester"]).await.code, 0);
+    start(&proxy, TOKEN, "notes", "hold").await;
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    assert!(agent.log().cancels.is_empty());
 }

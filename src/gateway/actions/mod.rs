@@ -36,7 +36,8 @@ pub(super) async fn act(mut call: Box<Call>, action: Action) -> Result<Response,
         // It takes the call with it, into the work that follows the reply.
         Action::Hosted(action) => return Box::pin(hosted::serve(call, *action)).await,
         Action::Once(attempt, action) => {
-            return Box::pin(once::send(call, *attempt, |call| act_boxed(call, *action))).await;
+            return Box::pin(once::send(call, *attempt, action.plan().is_some(), |call| act_boxed(call, *action)))
+                .await;
         }
         Action::Repeat(first) => return Box::pin(repeat::answer(call, *first)).await,
     };

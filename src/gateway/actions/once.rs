@@ -11,7 +11,7 @@ use crate::a2a::json::{Json, Object};
 use crate::a2a::{Error, Reply, ReplyFormat, State};
 use crate::access::offload;
 use crate::gateway::reserve::Call;
-use crate::gateway::{Content, ProxyError, Response, ResponseItem};
+use crate::gateway::{Content, ProxyError, Relay, Response, ResponseItem};
 use crate::runtime::CallGuard;
 use crate::tasks::{Attempt, Outcome, Run};
 
@@ -19,6 +19,7 @@ use crate::tasks::{Attempt, Outcome, Run};
 pub(super) async fn send(
     mut call: Box<Call>,
     attempt: Attempt,
+    takes_quota: bool,
     act: impl FnOnce(Box<Call>) -> BoxFuture<'static, Result<Response, ProxyError>>,
 ) -> Result<Response, ProxyError> {
     let (shared, guard, format) = (call.shared.clone(), call.guard.clone(), call.request.format.clone());
@@ -32,40 +33,54 @@ pub(super) async fn send(
         }
     };
     drop(attempt);
-    let mut outcome = act(call).await;
-    keep_outcome(run, &mut outcome, &guard, &format).await;
+    // Only now, since a repeat spends none.
+    let mut outcome = match if takes_quota { call.client.take_quota().await } else { Ok(()) } {
+        Ok(()) => act(call).await,
+        Err(error) => {
+            call.give_back(true).await;
+            Err(error)
+        }
+    };
+    match outcome.as_mut().ok().and_then(Response::relay) {
+        Some(relay) => relay.run = Some(Box::new(run)),
+        None => keep_outcome(run, &mut outcome, &guard, &format).await,
+    }
     outcome
 }
 
 /// A send that certainly did not reach the agent leaves no record, so that its repeat is sent.
+/// A stream has to be one that nobody reads any more.
 pub(in crate::gateway) async fn keep_outcome(
     run: Run,
     outcome: &mut Result<Response, ProxyError>,
     guard: &Arc<CallGuard>,
     format: &ReplyFormat,
 ) {
-    // A hosted task that is answered at once has its send still before it.
-    let is_coming = |response: &Response| {
-        let outcome = guard.outcome();
-        let is_hosted = outcome.task_id.is_some() && outcome.state.is_some_and(|state| !state.is_terminal());
-        is_hosted || matches!(response.content, Content::Stream(_))
+    let was_sent = {
+        let seen = guard.outcome();
+        // A hosted task is answered before its send is made.
+        seen.requests > 0 || outcome.is_ok() && seen.state.is_some_and(|state| !state.is_terminal())
     };
-    if !outcome.as_ref().is_ok_and(is_coming) && guard.outcome().requests == 0 {
+    if !was_sent {
         return drop(run.abandon(&Outcome::Cancelled).await);
     }
     let kept = match outcome.as_mut().map(|response| &mut response.content) {
         Ok(Content::Whole(item)) => of_item(item, format).await,
-        // Its events are not kept. A repeat asks the agent for the task that they are about.
-        Ok(Content::Stream(relay)) => match of_task(guard) {
-            Some(task) => Some(task),
-            None => match (timeout(guard.limits.request_timeout, relay.peek()).await, of_task(guard)) {
-                (Ok(Some(item)), None) => of_item(item, format).await,
-                (_, task) => task,
-            },
-        },
-        Err(error) => of_task(guard).or_else(|| Some(of_error(&error.to_error("")))),
+        Ok(Content::Stream(relay)) => of_stream(relay, guard, format).await,
+        Err(error) => of_task(guard).or_else(|| Some(of_refusal(error, guard))),
     };
     run.finish(kept.map_or(Outcome::CutOff, |json| Outcome::Kept(json.into())), &guard.identity.account).await;
+}
+
+/// Its events are not kept. A repeat asks the agent for the task that they are about.
+async fn of_stream(relay: &mut Relay, guard: &CallGuard, format: &ReplyFormat) -> Option<Vec<u8>> {
+    match timeout(guard.limits.request_timeout, relay.until_answered()).await.ok()? {
+        Ok(error) => match error.or_else(|| relay.answer.take().map(|answer| *answer)) {
+            Some(item) => of_item(&item, format).await.or_else(|| of_task(guard)),
+            None => of_task(guard),
+        },
+        Err(error) => Some(of_refusal(&error.into(), guard)),
+    }
 }
 
 async fn of_item(item: &ResponseItem, format: &ReplyFormat) -> Option<Vec<u8>> {
@@ -75,7 +90,8 @@ async fn of_item(item: &ResponseItem, format: &ReplyFormat) -> Option<Vec<u8>> {
     let (bytes, dialect, operation) = (item.bytes()?.into_owned(), format.dialect, format.operation?);
     let in_model = move || {
         let reply = Reply::new(dialect, operation, &bytes).ok()?;
-        Some(Json::Object(Object::from([("result", Json::Object(reply.read().ok()?.ok()?))])).to_vec())
+        let result = reply.read().ok()?.ok().filter(|it| it.has("task") || it.has("message"))?;
+        Some(Json::Object(Object::from([("result", Json::Object(result))])).to_vec())
     };
     offload(item.bytes()?.len(), in_model).await
 }
@@ -86,6 +102,10 @@ fn of_task(guard: &CallGuard) -> Option<Vec<u8>> {
     let (id, status) = (outcome.task_id.as_ref()?, json!({ "state": state.as_str() }));
     let task = json!({ "id": id, "contextId": outcome.context_id.as_ref().unwrap_or(id), "status": status });
     Some(json!({ "result": { "task": task }, "is_partial": true }).to_string().into())
+}
+
+fn of_refusal(error: &ProxyError, guard: &CallGuard) -> Vec<u8> {
+    of_error(&error.to_error(&guard.send.as_ref().map(|it| hex::encode(it.sender.request_id)).unwrap_or_default()))
 }
 
 fn of_error(Error { code, message, data, .. }: &Error) -> Vec<u8> {

@@ -91,7 +91,7 @@ async fn collect(call: &mut Call, first: Task) -> Result<Result<Bytes, Error>, P
 
 /// Brings a result up to date, if its caller would have waited for more. Also says whether that has come.
 async fn follow(call: &mut Call, result: Bytes, is_partial: bool) -> Result<(Bytes, bool), ProxyError> {
-    let waits = is_partial || !call.request.refs.returns_at_once;
+    let waits = is_partial || call.request.operation.streams() || !call.request.refs.returns_at_once;
     let Some(id) = note(call, &result).filter(|_| waits) else { return Ok((result, true)) };
     let (shared, guard) = (call.shared.clone(), call.guard.clone());
     call.recorder = None;
@@ -113,7 +113,12 @@ async fn follow(call: &mut Call, result: Bytes, is_partial: bool) -> Result<(Byt
             result_of(followed.content)?.ok()
         }
     };
-    let latest = latest.unwrap_or(result);
+    let latest = latest.unwrap_or(result.clone());
+    if is_partial && latest.as_ptr() == result.as_ptr() {
+        let message =
+            "this repeats a stream, and the agent does not give its task; that has run, and this was not sent";
+        return Err(ProxyError::new(Reason::OutcomeUnknown, message));
+    }
     let has_settled = note(call, &latest).is_none();
     Ok((latest, has_settled))
 }

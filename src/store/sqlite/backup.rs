@@ -1,6 +1,6 @@
 //! Copies the state file, and puts a copy back without undoing what has been forbidden since.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -9,10 +9,10 @@ use tempfile::{NamedTempFile, TempPath};
 
 use super::batch::Batch;
 use super::file::{self, Format};
-use super::{migration, queries};
+use super::{migration, pairings, queries};
 use crate::config::StateSettings;
 use crate::store::tasks::is_rival;
-use crate::store::{ContextKey, Migration, RepeatBy, Unavailable};
+use crate::store::{Context, ContextKey, Migration, RepeatBy, Unavailable};
 
 /// The tables that are taken from the present state, and how.
 const CARRIED: &str = "
@@ -24,8 +24,10 @@ const CARRIED: &str = "
 pub struct Restored {
     /// Where the state that was there is now.
     pub set_aside: Option<PathBuf>,
-    /// Why nothing could be carried over from it. Every pairing has then been revoked.
-    pub unread: Option<Unavailable>,
+    /// How many of its tasks the copy lacks, or else why nothing could be carried over from it.
+    pub later_tasks: Result<usize, Unavailable>,
+    /// How many of the copy's pairings are gone.
+    pub revoked: usize,
 }
 
 /// It reads one snapshot, so it neither waits for a proxy's writes nor delays them.
@@ -33,8 +35,7 @@ pub fn back_up(settings: &StateSettings, to: &Path) -> Result<(), Unavailable> {
     if !settings.path.exists() {
         return Err(Unavailable(format!("there is no {} yet", settings.path.display())));
     }
-    let is_state = to.canonicalize().ok() == settings.path.canonicalize().ok();
-    if is_state || to.exists() && file::format(&file::open_for_reading(to)?, &at(settings, to)).is_err() {
+    if to.exists() && !is_backup(&at(settings, to)) {
         return Err(Unavailable(format!("{} is there, and is no backup; name another file", to.display())));
     }
     Ok(copy(&settings.path, to)?.persist(to).map_err(|error| error.error)?)
@@ -51,10 +52,13 @@ pub fn restore(settings: &StateSettings, from: &Path, migration: &Migration) -> 
     let restored = copy(from, path)?;
     migration::run(&at(settings, &restored), migration)?;
     let mut connection = file::open_existing(&restored)?;
-    let unread = carry_over(&mut connection, settings, migration).err();
-    if unread.is_some() {
+    let paired = |connection: &_| pairings::all(connection, None).map(|all| all.unwrap_or_default().1);
+    let (before, later_tasks) = (paired(&connection)?, carry_over(&mut connection, settings, migration));
+    if later_tasks.is_err() {
         connection.execute_batch("DELETE FROM pairings")?;
     }
+    let kept = HashSet::<_>::from_iter(paired(&connection)?.into_iter().map(|it| it.id));
+    let revoked = before.iter().filter(|it| !kept.contains(&it.id)).count();
     connection.execute("UPDATE counters SET pairings_version = random(), config = ?", [&settings.config_name])?;
     drop(connection);
 
@@ -67,7 +71,14 @@ pub fn restore(settings: &StateSettings, from: &Path, migration: &Migration) -> 
         old.exists().then(|| fs::rename(old, new)).transpose()?;
     }
     restored.persist(path).map_err(|error| error.error)?;
-    Ok(Restored { set_aside, unread })
+    Ok(Restored { set_aside, later_tasks, revoked })
+}
+
+/// A state that a proxy has used keeps a log, and a copy does not.
+fn is_backup(file: &StateSettings) -> bool {
+    let Ok(connection) = file::open_for_reading(&file.path) else { return false };
+    let mode = connection.pragma_query_value(None, "journal_mode", |row| row.get::<_, String>(0));
+    file::format(&connection, file).is_ok() && mode.is_ok_and(|mode| mode != "wal")
 }
 
 /// For a copy, which may have been made under any config.
@@ -77,7 +88,8 @@ fn at(settings: &StateSettings, path: &Path) -> StateSettings {
 
 /// To a new file in the folder of `beside`, which only its owner can read.
 fn copy(from: &Path, beside: &Path) -> Result<TempPath, Unavailable> {
-    let copy = NamedTempFile::new_in(std::path::absolute(beside)?.parent().unwrap_or(beside))?;
+    let copy = NamedTempFile::new_in(std::path::absolute(beside)?.parent().unwrap_or(beside));
+    let copy = copy.map_err(|error| Unavailable(format!("cannot write {}: {}", beside.display(), error.kind())))?;
     file::open_for_reading(from)?.execute("VACUUM INTO ?", [copy.path().to_string_lossy()])?;
     copy.as_file().sync_all()?;
     Ok(copy.into_temp_path())
@@ -93,8 +105,12 @@ fn refuse_if_in_use(path: &Path) -> Result<(), Unavailable> {
     }
 }
 
-/// All of it or nothing.
-fn carry_over(restored: &mut Connection, settings: &StateSettings, migration: &Migration) -> Result<(), Unavailable> {
+/// All of it or nothing. Returns how many tasks stay behind.
+fn carry_over(
+    restored: &mut Connection,
+    settings: &StateSettings,
+    migration: &Migration,
+) -> Result<usize, Unavailable> {
     match file::verify(settings)? {
         Format::Empty => return Err(Unavailable("there is none".into())),
         Format::Previous => migration::run(settings, migration)?,
@@ -113,12 +129,13 @@ fn carry_over(restored: &mut Connection, settings: &StateSettings, migration: &M
         charges: HashMap::new(),
     };
     carry_contexts(&present, &mut batch)?;
-    carry_tasks(&present, &mut batch)?;
+    let later_tasks = carry_tasks(&present, &mut batch)?;
     let sql = "SELECT key FROM main.webhooks WHERE key NOT IN (SELECT key FROM present.webhooks)
                    AND account IN (SELECT name FROM present.accounts)";
     batch.rows::<(String,)>(sql, [])?.iter().try_for_each(|(key,)| batch.drop_webhook(key))?;
     batch.settle()?;
-    Ok(transaction.commit()?)
+    transaction.commit()?;
+    Ok(later_tasks)
 }
 
 /// The agent remembers a conversation that began after the copy, and whose it is.
@@ -128,7 +145,7 @@ fn carry_contexts(present: &Connection, batch: &mut Batch<'_>) -> Result<()> {
         let key = [key?];
         let [now, then] = [present, batch.connection].map(|it| queries::find(it, &[], &key));
         let (now, then) = (now?.contexts, then?.contexts);
-        let has = |owners: &[crate::store::Context], holder| owners.iter().any(|it| it.holder == holder);
+        let has = |owners: &[Context], holder| owners.iter().any(|it| it.holder == holder);
         for former in then.iter().filter(|it| !has(&now, it.holder.clone())) {
             batch.disown_context(&former.holder, former.key, usize::MAX)?;
         }
@@ -140,9 +157,11 @@ fn carry_contexts(present: &Connection, batch: &mut Batch<'_>) -> Result<()> {
 }
 
 /// An id that has passed to another owner stays out of its former one's reach, and a repeat still does not run.
-fn carry_tasks(present: &Connection, batch: &mut Batch<'_>) -> Result<()> {
+fn carry_tasks(present: &Connection, batch: &mut Batch<'_>) -> Result<usize> {
+    let mut later = 0;
     queries::each_task(present, |task| {
         let then = queries::find(batch.connection, std::slice::from_ref(&task.id), &[])?.tasks;
+        later += usize::from(!task.holder.is_apart() && then.iter().all(|it| it.holder != task.holder));
         for rival in then.iter().filter(|it| is_rival(&task.holder, &it.holder) && !it.holder.is_apart()) {
             batch.drop_task(&rival.holder, &rival.id)?;
         }
@@ -152,5 +171,6 @@ fn carry_tasks(present: &Connection, batch: &mut Batch<'_>) -> Result<()> {
             result.map_or(Ok(()), |result| batch.put_result(&task.holder, &task.id, &result))?;
         }
         Ok(())
-    })
+    })?;
+    Ok(later)
 }
