@@ -151,8 +151,7 @@ def legation(
         fill(config.with_name("legation.db"), records)
 
     labels = {"operation": call.operation, "status": "200"}
-    server = Server(process, port, records=records, agents=called, headers=headers, certificate=pem)
-    server.config = config
+    server = Server(process, port, {}, records, called, headers, certificate=pem, config=config)
     server.counters["/metrics"] = Metric(admin_port, "legation_requests_total", labels)
     if tasks == "private" and not records and not redis:
         server.counters["the state file"] = StoredTasks(config.with_name("legation.db"))

@@ -11,7 +11,7 @@ use crate::a2a::{Operation, ProtocolError};
 use crate::access::{Identity, Limiter, Permits, TokenHash};
 use crate::catalog::Agent;
 use crate::config::Lifecycle;
-use crate::runtime::{CallGuard, SendInfo, SharedState, Snapshot};
+use crate::runtime::{CallGuard, Epoch, SendInfo, SharedState, Snapshot};
 use crate::store::{MessageDigest, RepeatBy, Sender, Store, TaskId};
 use crate::tasks::{Attempt, Recorder, Registration, TaskOwnership};
 use crate::telemetry::RequestId;
@@ -38,6 +38,7 @@ pub(super) struct Call {
 
 pub async fn reserve(
     snapshot: &Snapshot,
+    epoch: Epoch,
     shared: &Arc<SharedState>,
     decision: Decision,
     id: RequestId,
@@ -73,7 +74,7 @@ pub async fn reserve(
         Some(_) => Some(take_rate(&agent, operation, store).await?),
         None => None,
     };
-    let guard = Arc::new(CallGuard::new(snapshot, identity, agent, limits, operation, permits, send));
+    let guard = Arc::new(CallGuard::new(epoch, identity, agent, limits, operation, permits, send));
     let client = AgentClient::new(shared, &guard, &snapshot.setup.config, headers, id, prepaid);
     // Last, since they alone outlast the process.
     let takes_quota = operation.sends() && action.is_sure_to_send();

@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::shared::Phase;
-use super::{CallOutcome, SharedState, Snapshot, Stopped};
+use super::{CallOutcome, Epoch, SharedState, Stopped};
 use crate::a2a::Operation;
 use crate::access::{Identity, Permits};
 use crate::catalog::Agent;
 use crate::config::Limits;
-use crate::store::{Cancellation, Event, Sender, Stop, Store, Tally};
+use crate::store::{Cancellation, SendEvent, Sender, Stop, Store, Tally};
 use crate::telemetry::AccessRecord;
 use crate::upstream::Placement;
 
@@ -59,7 +59,7 @@ pub enum Revocation {
 
 impl CallGuard {
     pub fn new(
-        snapshot: &Snapshot,
+        Epoch(granted_in): Epoch,
         identity: Arc<Identity>,
         agent: Arc<Agent>,
         limits: Limits,
@@ -75,7 +75,7 @@ impl CallGuard {
             operation,
             send,
             outcome: Mutex::default(),
-            granted_in: snapshot.epoch,
+            granted_in,
             is_attended: true.into(),
             _permits: permits,
         }
@@ -99,7 +99,7 @@ impl CallGuard {
     pub fn report(&self, record: &mut AccessRecord) {
         let mut outcome = self.outcome();
         outcome.failure = record.refusal.or(outcome.failure);
-        (record.task_id, record.was_sent) = (outcome.shown_id(), outcome.requests > 0);
+        (record.task_id, record.was_sent) = (outcome.shown_id().map(Into::into), outcome.requests > 0);
         record.state = (record.was_sent || outcome.state.is_some()).then(|| outcome.state_label());
     }
 
@@ -210,9 +210,9 @@ impl Drop for CallGuard {
         });
         // The record of a new task is the history of its send.
         if !(*is_recorded && *starts_task && outcome.task_id.is_some()) {
-            let send = Event::of_send(*at, Some(*sender), self.identity.name.clone(), self.agent.name.clone());
-            let (state, reason) = (Some(outcome.state_label().into()), outcome.failure.map(Into::into));
-            store.activity.note(Event { task_id: outcome.shown_id(), state, reason, ..send });
+            let (caller, agent, task_id) = (&*self.identity.name, &*self.agent.name, outcome.shown_id());
+            let (state, reason) = (outcome.state_label(), outcome.failure);
+            store.activity.note_send(&SendEvent { at: *at, sender: *sender, caller, agent, task_id, state, reason });
         }
     }
 }

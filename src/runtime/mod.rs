@@ -18,7 +18,7 @@ pub use figures::{Figures, QuotaStatus, TokenStatus};
 pub use guard::{CallGuard, Revocation, SendInfo};
 pub use outcome::CallOutcome;
 pub use setup::Setup;
-pub use shared::{SharedState, Snapshot};
+pub use shared::{Epoch, SharedState, Snapshot};
 pub use status::{SourceStatus, Status};
 pub use stops::Stopped;
 pub use supervisor::{Supervisor, WakeFlag};

@@ -26,8 +26,8 @@ impl CallOutcome {
         (self.state, self.failure) = (update.state.or(self.state), None);
     }
 
-    pub fn shown_id(&self) -> Option<String> {
-        self.task_id.as_ref().map(|id| id[..id.floor_char_boundary(MAX_ID_BYTES)].into())
+    pub fn shown_id(&self) -> Option<&str> {
+        self.task_id.as_ref().map(|id| &id[..id.floor_char_boundary(MAX_ID_BYTES)])
     }
 
     pub fn has_failed(&self) -> bool {

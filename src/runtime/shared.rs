@@ -1,7 +1,8 @@
 //! The state that the request threads share with the supervisor.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use arc_swap::ArcSwap;
 use chrono::{DateTime, Utc};
@@ -15,15 +16,24 @@ use crate::store::{Store, Unavailable, Webhook};
 use crate::tasks::{Attempts, Hosted, Route};
 use crate::telemetry::{Metrics, SourceHealth, Spans};
 
-/// Everything that one request decides by. It never changes; a new one takes its place.
+/// Everything that one request decides by. A new one takes its place when any of that changes.
 pub struct Snapshot {
     pub setup: Arc<Setup>,
     pub catalog: Catalog,
     pub(super) last_load: Arc<Load>,
-    pub(super) epoch: u64,
+    pub(super) epoch: AtomicU64,
 }
 
+/// What is decided after it has been read needs no second look, until there is a later one.
+#[derive(Clone, Copy)]
+pub struct Epoch(pub(super) u64);
+
 impl Snapshot {
+    /// The latest in which this was the present snapshot.
+    pub fn epoch(&self) -> Epoch {
+        Epoch(self.epoch.load(Acquire))
+    }
+
     /// Asks of a webhook what would be asked of a call by whoever registered it.
     pub fn route(&self, webhook: &Webhook) -> Route {
         let (Setup { callers, network, accounts, .. }, agent) =
@@ -152,12 +162,20 @@ impl SharedState {
     }
 
     pub(super) fn publish(&self, setup: Arc<Setup>, catalog: Catalog, last_load: Arc<Load>) {
-        let epoch = *self.epoch.borrow() + 1;
-        self.snapshot.store(Arc::new(Snapshot { setup, catalog, last_load, epoch }));
-        self.recheck_calls();
+        self.epoch.send_modify(|epoch| {
+            *epoch += 1;
+            self.snapshot.store(Arc::new(Snapshot { setup, catalog, last_load, epoch: (*epoch).into() }));
+            // So that no call passes unchecked any more.
+            *epoch += u64::from(self.has_reached(Phase::Closing));
+        });
     }
 
     pub(super) fn recheck_calls(&self) {
-        self.epoch.send_modify(|epoch| *epoch += 1);
+        self.epoch.send_modify(|epoch| {
+            *epoch += 1;
+            if !self.has_reached(Phase::Closing) {
+                self.snapshot.load().epoch.store(*epoch, Release);
+            }
+        });
     }
 }

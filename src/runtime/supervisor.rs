@@ -83,7 +83,7 @@ impl Supervisor {
             catalog: setup.catalog(None, None),
             setup: setup.clone(),
             last_load: last_load.clone(),
-            epoch: 0,
+            epoch: 0.into(),
         };
         let shared = Arc::new(SharedState::new(offline, store));
         let mut supervisor = Self {

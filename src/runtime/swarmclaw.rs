@@ -45,7 +45,7 @@ pub async fn register_forever(shared: Arc<SharedState>) {
 impl Registry {
     async fn poll(&mut self, snapshot: &Snapshot) {
         let is_due = Instant::now() >= self.next_round;
-        if !is_due && (self.is_failing || self.epoch == Some(snapshot.epoch)) {
+        if !is_due && (self.is_failing || self.epoch == Some(snapshot.epoch().0)) {
             return;
         }
         let outcome = self.sync(snapshot, is_due).await;
@@ -57,7 +57,7 @@ impl Registry {
             }
             Err(_) => RETRY_INTERVAL,
         };
-        (self.epoch, self.next_round) = (Some(snapshot.epoch), Instant::now() + wait);
+        (self.epoch, self.next_round) = (Some(snapshot.epoch().0), Instant::now() + wait);
         if !std::mem::replace(&mut self.is_failing, outcome.is_err())
             && let Err(failure) = outcome
         {

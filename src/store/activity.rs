@@ -9,11 +9,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use chrono::{TimeDelta, Utc};
 
-use super::Event;
 use super::backend::Change;
+use super::{Event, SendEvent};
 
 /// Of each table here. Past it, more are left out until the next write.
 const MAX_WAITING: usize = 50_000;
+/// With its last line it stays within an allocation of 32 KiB.
+const ENTRY_BYTES: usize = 30 << 10;
+/// As many as the log can hold.
+const MAX_WAITING_ENTRIES: usize = 512;
 /// A refusal is written at once, and those like it as one event after this long.
 const FOLD: TimeDelta = TimeDelta::seconds(60);
 
@@ -23,6 +27,8 @@ pub struct Activity(Mutex<Waiting>);
 #[derive(Default)]
 pub(super) struct Waiting {
     pub events: Vec<Event>,
+    /// Entries of the log of sends, each with lines of JSON.
+    pub sends: Vec<Vec<u8>>,
     /// By caller and agent.
     pub tallies: HashMap<(Arc<str>, Arc<str>), Tally>,
     pub tokens: HashSet<[u8; 4]>,
@@ -54,6 +60,31 @@ impl Tally {
 impl Activity {
     pub fn note(&self, event: Event) {
         self.waiting().push(event);
+    }
+
+    pub fn note_send(&self, send: &SendEvent<'_>) {
+        let sends = &mut self.waiting().sends;
+        if sends.last().is_none_or(|entry| entry.len() >= ENTRY_BYTES) {
+            if sends.len() == MAX_WAITING_ENTRIES {
+                sends.remove(0);
+            }
+            sends.push(Vec::new());
+        }
+        if let Some(entry) = sends.last_mut() {
+            drop(serde_json::to_writer(&mut *entry, &send.stored()));
+            entry.push(b'\n');
+        }
+    }
+
+    /// Takes back what could not be written.
+    pub(super) fn restore(&self, taken: Waiting) {
+        taken.tallies.iter().for_each(|((caller, agent), tally)| self.count(caller, agent, *tally));
+        taken.changes.into_iter().for_each(|change| self.note_change(change));
+        let mut waiting = self.waiting();
+        waiting.tokens.extend(taken.tokens);
+        taken.events.into_iter().for_each(|event| waiting.push(event));
+        let room = MAX_WAITING_ENTRIES - waiting.sends.len();
+        waiting.sends.splice(..0, taken.sends.into_iter().take(room));
     }
 
     pub fn note_refusal(&self, event: Event) {
@@ -111,6 +142,13 @@ impl Waiting {
         let folded = self.refusals.extract_if(|_, first| is_last || now - first.at >= FOLD);
         self.events.extend(folded.filter(|(_, it)| it.count.is_some()).map(|(_, it)| Event { at: now, ..it }));
         let (events, tallies, tokens) = (take(&mut self.events), take(&mut self.tallies), take(&mut self.tokens));
-        Self { events, tallies, tokens, changes: take(&mut self.changes), ..Self::default() }
+        Self {
+            events,
+            tallies,
+            tokens,
+            sends: take(&mut self.sends),
+            changes: take(&mut self.changes),
+            ..Self::default()
+        }
     }
 }

@@ -43,6 +43,27 @@ pub enum EventKind {
     Reload,
 }
 
+/// A send that has no task record. There may be one for each call, so it borrows, and is stored without keys.
+pub struct SendEvent<'a> {
+    /// In milliseconds.
+    pub at: i64,
+    pub sender: Sender,
+    pub caller: &'a str,
+    pub agent: &'a str,
+    pub task_id: Option<&'a str>,
+    pub state: &'a str,
+    pub reason: Option<&'a str>,
+}
+
+pub(super) type StoredSend<T> = (i64, u64, Option<u32>, T, T, Option<T>, T, Option<T>);
+
+impl SendEvent<'_> {
+    pub(super) fn stored(&self) -> StoredSend<&str> {
+        let &Self { at, sender: Sender { request_id, token }, caller, agent, task_id, state, reason } = self;
+        (at, u64::from_be_bytes(request_id), token.map(u32::from_be_bytes), caller, agent, task_id, state, reason)
+    }
+}
+
 impl EventKind {
     pub(super) fn log(self) -> Log {
         match self {
@@ -58,21 +79,37 @@ impl Event {
         Self::at(Utc::now().trunc_subsecs(3), event)
     }
 
-    /// `sent_at` is in milliseconds.
-    pub fn of_send(sent_at: i64, sender: Option<Sender>, caller: Arc<str>, agent: Arc<str>) -> Self {
+    /// The send that made it.
+    pub(super) fn of_task(Task { holder, id, state, sent_at, sender, .. }: &Task) -> Self {
         Self {
-            caller: Some(caller),
+            caller: Some(holder.caller().into()),
             token: sender.and_then(|it| it.token).map(|token| hex::encode(token).into()),
-            agent: Some(agent),
+            agent: Some(holder.agent.clone()),
+            task_id: Some(id.to_string()),
+            state: Some(state.label().into()),
             request_id: sender.map(|it| hex::encode(it.request_id)),
-            ..Self::at(DateTime::from_timestamp_millis(sent_at).unwrap_or_default(), EventKind::Send)
+            ..Self::at(DateTime::from_timestamp_millis(*sent_at).unwrap_or_default(), EventKind::Send)
         }
     }
 
-    /// The send that made it.
-    pub(super) fn of_task(task: &Task) -> Self {
-        let send = Self::of_send(task.sent_at, task.sender, task.holder.caller().into(), task.holder.agent.clone());
-        Self { task_id: Some(task.id.to_string()), state: Some(task.state.label().into()), ..send }
+    /// Reads one that was stored as a [`SendEvent`].
+    pub(super) fn of_stored_send(
+        (at, request_id, token, caller, agent, task_id, state, reason): StoredSend<String>,
+    ) -> Self {
+        Self {
+            caller: Some(caller.into()),
+            token: token.map(|token| format!("{token:08x}").into()),
+            agent: Some(agent.into()),
+            task_id,
+            state: Some(state.into()),
+            reason: reason.map(Into::into),
+            request_id: Some(format!("{request_id:016x}")),
+            ..Self::at(DateTime::from_timestamp_millis(at).unwrap_or_default(), EventKind::Send)
+        }
+    }
+
+    pub(super) fn to_line(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default() + "\n"
     }
 
     fn at(at: DateTime<Utc>, event: EventKind) -> Self {

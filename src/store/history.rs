@@ -57,10 +57,14 @@ impl Reader {
         for log in [Log::Sends, Log::Refusals, Log::Operations] {
             let mut after = 0;
             while let entries @ [.., (last, _)] = &self.backend.entries(log, after).await?[..] {
-                for (_, entry) in entries {
-                    let read: Vec<Event> =
-                        serde_json::from_str(entry).map_err(|_| Unavailable("the history is damaged".into()))?;
-                    events.extend(read.into_iter().filter(&is_wanted));
+                for line in entries.iter().flat_map(|(_, entry)| entry.lines()) {
+                    let event = match log {
+                        Log::Sends => serde_json::from_str(line).map(Event::of_stored_send),
+                        _ => serde_json::from_str(line),
+                    };
+                    events.extend(
+                        Some(event.map_err(|_| Unavailable("the history is damaged".into()))?).filter(&is_wanted),
+                    );
                 }
                 after = *last;
             }
@@ -111,15 +115,10 @@ impl Store {
         if changes.is_empty() {
             return Ok(());
         }
-        self.write(changes).await.inspect_err(|_| {
-            taken.tallies.iter().for_each(|((caller, agent), tally)| self.activity.count(caller, agent, *tally));
-            taken.tokens.into_iter().for_each(|token| self.activity.note_token(token));
-            taken.changes.into_iter().for_each(|change| self.activity.note_change(change));
-            taken.events.into_iter().for_each(|event| self.activity.note(event));
-        })
+        self.write(changes).await.inspect_err(|_| self.activity.restore(taken))
     }
 
-    fn changes_for(&self, Waiting { events, tallies, tokens, changes, .. }: &Waiting) -> Vec<Change> {
+    fn changes_for(&self, Waiting { events, sends, tallies, tokens, changes, .. }: &Waiting) -> Vec<Change> {
         let (now, mut changes) = (Utc::now(), changes.clone());
         let count = |group: String, name| Count { group, name, retention: USAGE_DAYS * 86_400 };
         for ((caller, agent), tally) in tallies {
@@ -129,16 +128,17 @@ impl Store {
             }
         }
         changes.extend(tokens.iter().map(|it| Change::Raise(count(TOKENS.into(), hex::encode(it)), now.timestamp())));
-        for log in [Log::Sends, Log::Refusals, Log::Operations] {
-            let events = Vec::from_iter(events.iter().filter(|it| it.event.log() == log));
-            changes.extend(events.chunks(EVENTS_PER_ENTRY).map(|events| self.append(log, events)));
+        changes.extend(sends.iter().map(|entry| self.append(Log::Sends, String::from_utf8_lossy(entry).into())));
+        for log in [Log::Refusals, Log::Operations] {
+            let events = Vec::from_iter(events.iter().filter(|it| it.event.log() == log).map(Event::to_line));
+            changes.extend(events.chunks(EVENTS_PER_ENTRY).map(|lines| self.append(log, lines.concat())));
         }
         changes
     }
 
-    pub(super) fn append(&self, log: Log, events: &[&Event]) -> Change {
+    pub(super) fn append(&self, log: Log, entry: String) -> Change {
         let max_bytes = (self.usage.limit() / 64).min(16 << 20) / if log == Log::Sends { 1 } else { 4 };
-        Change::Append { log, entry: serde_json::to_string(events).unwrap_or_default(), max_bytes }
+        Change::Append { log, entry, max_bytes }
     }
 }
 

@@ -30,7 +30,7 @@ use std::sync::Arc;
 pub use activity::Tally;
 pub use backend::{Busy, Found, Lockout, Page, Query, Unavailable};
 pub use backlog::Creation;
-pub use events::{Event, EventKind};
+pub use events::{Event, EventKind, SendEvent};
 pub use format2::Migration;
 pub use handle::{NoRoom, Reader, Store};
 pub use history::{USAGE_DAYS, UsageLine};

@@ -114,7 +114,7 @@ impl Stop {
     }
 
     /// The same for a send whose task is not on record.
-    pub fn name_send(agent: &str, caller: &str, task_id: Option<String>, sender: Sender) -> String {
+    pub fn name_send(agent: &str, caller: &str, task_id: Option<&str>, sender: Sender) -> String {
         json!({ "agent": agent, "caller": caller, "task_id": task_id, "request_id": hex::encode(sender.request_id) })
             .to_string()
     }
@@ -204,12 +204,12 @@ impl Store {
     /// It replaces one with the same selector.
     pub async fn stop(&self, stop: &Stop) -> Result<(), Unavailable> {
         let record = Change::SetStop(stop.selector.to_string(), serde_json::to_string(stop).ok());
-        self.write(vec![record, self.append(Log::Operations, &[&stop.event(EventKind::Stop)])]).await
+        self.write(vec![record, self.append(Log::Operations, stop.event(EventKind::Stop).to_line())]).await
     }
 
     pub async fn resume(&self, stop: &Stop) -> Result<(), Unavailable> {
         let record = Change::SetStop(stop.selector.to_string(), None);
-        self.write(vec![record, self.append(Log::Operations, &[&stop.event(EventKind::Resume)])]).await
+        self.write(vec![record, self.append(Log::Operations, stop.event(EventKind::Resume).to_line())]).await
     }
 
     /// Whether this process is the one of its fleet that is to cancel the task.

@@ -59,7 +59,7 @@ async fn prepare(
     route: CallRoute<'_>,
     format: &mut ReplyFormat,
 ) -> Result<Reserved, ProxyError> {
-    let (shared, config) = (exchange.shared, &snapshot.setup.config);
+    let (shared, config, epoch) = (exchange.shared, &snapshot.setup.config, snapshot.epoch());
 
     // Authenticate: whose token it is.
     let principal = exchange.authenticate(snapshot).await?;
@@ -82,5 +82,5 @@ async fn prepare(
 
     // Reserve, all or nothing: room for its record, concurrency, the agent's rate, quotas, its contexts and its
     // webhook. A stopped call gets none of it, and a repeat of a send needs none.
-    gateway::reserve(snapshot, shared, decision, record.id).await
+    gateway::reserve(snapshot, epoch, shared, decision, record.id).await
 }

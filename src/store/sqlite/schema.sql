@@ -121,7 +121,7 @@ CREATE TABLE entries (
     log      INTEGER NOT NULL,
     position INTEGER NOT NULL, -- the bytes of its log up to its own end
     at       INTEGER NOT NULL, -- seconds
-    events   TEXT NOT NULL -- JSON
+    events   TEXT NOT NULL -- lines of JSON
 );
 CREATE INDEX entries_by_log ON entries (log, position, at);
 
