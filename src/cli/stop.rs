@@ -68,10 +68,12 @@ pub async fn stop(Options { target, reason, format }: Options) -> Result<(), Err
     print(&report, &format)?;
     let may_run = report.values().filter(|it| it.is_none_or(|it| it < Cancellation::Lost)).count();
     let cancelled = report.values().filter(|it| **it == Some(Cancellation::Cancelled)).count();
-    say(&format!(
-        "Of {}, {cancelled} cancelled, and {may_run} may still be running.",
-        counted(report.len(), "unfinished task")
-    ))?;
+    say(&match report.len() {
+        0 => "It has no unfinished task.".into(),
+        all => {
+            format!("Of {}: {cancelled} cancelled, {may_run} perhaps still running.", counted(all, "unfinished task"))
+        }
+    })?;
     Ok(say("A stop cannot see shared tasks whose calls have ended, or work that a task has passed on.")?)
 }
 

@@ -105,6 +105,11 @@ impl Action {
         self.plan().is_some() && !matches!(self, Self::Once(..) | Self::Execute(..))
     }
 
+    /// Whether the only records of its task are the proxy's own notes.
+    pub fn hides_task(&self) -> bool {
+        matches!(self, Self::Execute(_, _, Lifecycle::Proxy))
+    }
+
     /// Whether it uses the records even where tasks are shared.
     pub fn needs_records(&self) -> bool {
         !matches!(self, Self::Forward(_) | Self::BridgeAnswer(_) | Self::ExtendedCard(_))

@@ -10,8 +10,7 @@ use super::{ProxyError, Reason};
 use crate::a2a::{Operation, ProtocolError};
 use crate::access::{Identity, Limiter, Permits, TokenHash};
 use crate::catalog::Agent;
-use crate::config::Lifecycle;
-use crate::runtime::{CallGuard, Epoch, SendInfo, SharedState, Snapshot};
+use crate::runtime::{CallGuard, Epoch, SendLog, SharedState, Snapshot};
 use crate::store::{MessageDigest, RepeatBy, Sender, Store, TaskId};
 use crate::tasks::{Attempt, Recorder, Registration, TaskOwnership};
 use crate::telemetry::RequestId;
@@ -56,7 +55,15 @@ pub async fn reserve(
     {
         (action, ownership, attempt) = (Action::Repeat(Box::new(first)), None, None);
     }
-    let send = operation.sends().then(|| describe_send(store, &identity, id, &request, &action, ownership.is_some()));
+    let send = operation.sends().then(|| SendLog {
+        store: store.clone(),
+        identity: identity.clone(),
+        agent: agent.name.clone(),
+        at: chrono::Utc::now().timestamp_millis(),
+        sender: Sender { request_id: id.to_bytes(), token: identity.token.map(TokenHash::fingerprint) },
+        is_recorded: ownership.is_some() && !action.hides_task(),
+        starts_task: request.refs.task_id.is_none(),
+    });
     let mut recorder = match ownership {
         Some(ownership) => Some(Box::pin(open_recorder(store, ownership, webhook, &identity, &request)).await?),
         None => None,
@@ -112,24 +119,6 @@ impl Call {
             Box::pin(recorder.release()).await;
         }
         self.client.refund().await;
-    }
-}
-
-fn describe_send(
-    store: &Arc<Store>,
-    identity: &Identity,
-    id: RequestId,
-    request: &CheckedRequest,
-    action: &Action,
-    has_records: bool,
-) -> SendInfo {
-    let is_hidden = matches!(action, Action::Execute(_, _, Lifecycle::Proxy));
-    SendInfo {
-        store: store.clone(),
-        at: chrono::Utc::now().timestamp_millis(),
-        sender: Sender { request_id: id.to_bytes(), token: identity.token.map(TokenHash::fingerprint) },
-        is_recorded: has_records && !is_hidden,
-        starts_task: request.refs.task_id.is_none(),
     }
 }
 

@@ -5,12 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::shared::Phase;
-use super::{CallOutcome, Epoch, SharedState, Stopped};
+use super::{CallOutcome, Epoch, SendLog, SharedState, Stopped};
 use crate::a2a::Operation;
 use crate::access::{Identity, Permits};
 use crate::catalog::Agent;
 use crate::config::Limits;
-use crate::store::{Cancellation, SendEvent, Sender, Stop, Store, Tally};
 use crate::telemetry::AccessRecord;
 use crate::upstream::Placement;
 
@@ -23,22 +22,11 @@ pub struct CallGuard {
     pub placement: OnceLock<Placement>,
     pub operation: Operation,
     /// Set for a send.
-    pub send: Option<SendInfo>,
+    pub send: Option<SendLog>,
     outcome: Mutex<CallOutcome>,
     granted_in: u64,
     is_attended: AtomicBool,
     _permits: Permits,
-}
-
-/// What the history needs of a send.
-pub struct SendInfo {
-    pub store: Arc<Store>,
-    /// In milliseconds.
-    pub at: i64,
-    pub sender: Sender,
-    /// Whether its task has a record, or will have one.
-    pub is_recorded: bool,
-    pub starts_task: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -65,7 +53,7 @@ impl CallGuard {
         limits: Limits,
         operation: Operation,
         permits: Permits,
-        send: Option<SendInfo>,
+        send: Option<SendLog>,
     ) -> Self {
         Self {
             identity,
@@ -91,7 +79,7 @@ impl CallGuard {
         let before = outcome.requests;
         outcome.requests = before.saturating_add_signed(sign);
         if before == 0 || outcome.requests == 0 {
-            self.count(Tally { sends: sign.into(), bytes_in: bytes as i64 * i64::from(sign), ..Tally::default() });
+            self.send.iter().for_each(|send| send.count(sign.into(), bytes));
         }
     }
 
@@ -101,10 +89,6 @@ impl CallGuard {
         outcome.failure = record.refusal.or(outcome.failure);
         (record.task_id, record.was_sent) = (outcome.shown_id().map(Into::into), outcome.requests > 0);
         record.state = (record.was_sent || outcome.state.is_some()).then(|| outcome.state_label());
-    }
-
-    fn count(&self, tally: Tally) {
-        self.send.iter().for_each(|it| it.store.activity.count(&self.identity.caller.name, &self.agent.name, tally));
     }
 
     /// Whether the caller is still waiting for the answer.
@@ -139,30 +123,15 @@ impl CallGuard {
     ) -> Revocation {
         let mut changes = shared.epoch.subscribe();
         loop {
-            let has_changed = *changes.borrow_and_update() != self.granted_in;
-            if has_changed {
-                self.report_to_stops(shared);
-            }
-            if has_changed && let Err(revocation) = check(self, shared) {
-                return revocation;
+            if *changes.borrow_and_update() != self.granted_in {
+                self.send.iter().for_each(|send| send.tell_stops(&shared.stops.all(), &self.outcome()));
+                if let Err(revocation) = check(self, shared) {
+                    return revocation;
+                }
             }
             if changes.changed().await.is_err() {
                 return Revocation::Shutdown;
             }
-        }
-    }
-
-    /// A stop finds tasks by their records, so a send that has none has to tell of itself.
-    fn report_to_stops(&self, shared: &SharedState) {
-        let Some(SendInfo { store, sender, is_recorded, starts_task, .. }) = &self.send else { return };
-        let (outcome, Identity { name, caller, .. }) = (self.outcome(), &*self.identity);
-        if outcome.requests == 0 || *is_recorded && (!starts_task || outcome.task_id.is_some()) {
-            return;
-        }
-        let cancellation = if *is_recorded { Cancellation::Waiting } else { Cancellation::Unrecorded };
-        for stop in shared.stops.all().iter().filter(|it| it.selector.has(name, &self.agent.name, &caller.aliases)) {
-            let send = Stop::name_send(&self.agent.name, name, outcome.shown_id(), *sender);
-            store.note_open_send(stop, send, cancellation);
         }
     }
 
@@ -194,25 +163,8 @@ impl CallGuard {
     }
 }
 
-/// Only now is all of a send's work over.
 impl Drop for CallGuard {
     fn drop(&mut self) {
-        let outcome = std::mem::take(self.outcome.get_mut().unwrap_or_else(PoisonError::into_inner));
-        let Some(SendInfo { store, at, sender, is_recorded, starts_task }) =
-            self.send.as_ref().filter(|_| outcome.requests > 0)
-        else {
-            return;
-        };
-        self.count(Tally {
-            failed: outcome.has_failed().into(),
-            bytes_out: outcome.reply_bytes as i64,
-            ..Tally::default()
-        });
-        // The record of a new task is the history of its send.
-        if !(*is_recorded && *starts_task && outcome.task_id.is_some()) {
-            let (caller, agent, task_id) = (&*self.identity.name, &*self.agent.name, outcome.shown_id());
-            let (state, reason) = (outcome.state_label(), outcome.failure);
-            store.activity.note_send(&SendEvent { at: *at, sender: *sender, caller, agent, task_id, state, reason });
-        }
+        self.send.iter().for_each(|send| send.close(&self.outcome()));
     }
 }

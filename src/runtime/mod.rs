@@ -5,6 +5,7 @@ mod expiry;
 mod figures;
 mod guard;
 mod outcome;
+mod send_log;
 mod setup;
 mod shared;
 mod status;
@@ -15,8 +16,9 @@ mod traces;
 mod watcher;
 
 pub use figures::{Figures, QuotaStatus, TokenStatus};
-pub use guard::{CallGuard, Revocation, SendInfo};
+pub use guard::{CallGuard, Revocation};
 pub use outcome::CallOutcome;
+pub use send_log::SendLog;
 pub use setup::Setup;
 pub use shared::{Epoch, SharedState, Snapshot};
 pub use status::{SourceStatus, Status};

@@ -19,7 +19,7 @@ pub struct ContextKey(pub(super) i64);
 
 /// Of a `messageId`. It is compared only among those of one task or context, or those in flight.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Hash, Serialize)]
-pub struct MessageDigest(pub [u8; 4]);
+pub struct MessageDigest(pub(super) [u8; 4]);
 
 impl TaskId {
     pub fn new(id: &str) -> Option<Self> {

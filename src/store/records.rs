@@ -103,6 +103,9 @@ pub enum RepeatBy {
 }
 
 impl RepeatBy {
+    /// Stands among a record's `messages`, after the digest of its content, once a repeat has had its outcome.
+    pub const COLLECTED: MessageDigest = MessageDigest([0; 4]);
+
     pub fn suffix(self) -> &'static str {
         if self == Self::Key { "/by-key" } else { "/by-message" }
     }
@@ -137,6 +140,14 @@ impl Task {
 
     pub fn context_key(&self) -> Option<ContextKey> {
         self.context_id.as_deref().map(ContextKey::of)
+    }
+
+    /// Whether it is the record of a send without a key that can no longer be repeated.
+    pub fn is_spent(&self) -> bool {
+        let is_old = self.touched_at + RepeatBy::Message.retention() <= chrono::Utc::now().timestamp();
+        RepeatBy::of(&self.holder.agent) == Some(RepeatBy::Message)
+            && self.has_ended()
+            && (is_old || self.messages.contains(&RepeatBy::COLLECTED))
     }
 
     pub fn has_ended(&self) -> bool {

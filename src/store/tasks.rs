@@ -152,13 +152,15 @@ impl Store {
         let context = task.context_key().map(|key| Change::OwnContext(task.holder.clone(), key, None));
         let webhook = webhook.map(|webhook| Change::PutWebhook(Box::new(webhook)));
         let changes: Vec<_> = context.into_iter().chain([Change::PutTask(task.clone())]).chain(webhook).collect();
-        let mut seen = Vec::new();
+        let mut seen = Vec::<Task>::new();
         for _ in 0..MAX_RACES {
-            if self.backend.commit(vec![holders_are(&task.id, &seen)], changes.clone()).await?.is_ok() {
+            let spent = seen.iter().filter(|it| it.is_spent() && it.holder.is_same_client(&task.holder));
+            let changes = spent.map(|it| Change::DropTask(it.holder.clone(), it.id.clone())).chain(changes.clone());
+            if self.backend.commit(vec![holders_are(&task.id, &seen)], changes.collect()).await?.is_ok() {
                 return Ok(Started::Done);
             }
             seen = self.backend.find(vec![task.id.clone()], Vec::new()).await?.tasks;
-            if seen.iter().any(|other| other.holder.is_same_client(&task.holder)) {
+            if seen.iter().any(|other| other.holder.is_same_client(&task.holder) && !other.is_spent()) {
                 return Ok(Started::Exists);
             }
         }
@@ -190,11 +192,6 @@ impl Store {
     pub async fn abandon_hosted(&self, Task { holder, id, .. }: &Task) -> Result<(), Unavailable> {
         let conditions = vec![Condition::Unfinished(holder.clone(), id.clone())];
         self.backend.commit(conditions, vec![Change::DropTask(holder.clone(), id.clone())]).await.map(drop)
-    }
-
-    /// For the outcome of a send that can no longer be repeated.
-    pub async fn forget(&self, Task { holder, id, .. }: &Task) {
-        self.write_or_keep(vec![Change::DropTask(holder.clone(), id.clone())]).await;
     }
 
     /// Writes what waits in the backlog, as far as the store takes it. Only one task may call this.

@@ -20,9 +20,6 @@ use crate::store::{Holder, MessageDigest, RepeatBy, Store, Task, TaskId, TaskKin
 /// Past it, every send looks in the store, as in a fleet.
 const MAX_LEFT: usize = 100_000;
 
-/// Stands among a record's `messages`, after the digest of its content, once a repeat has had its outcome.
-const COLLECTED: MessageDigest = MessageDigest([0; 4]);
-
 type Fingerprint = [u8; 16];
 
 /// One send, as a repeat of it would be known. Stored states depend on its digests.
@@ -101,7 +98,7 @@ impl Attempts {
                 .left_sends(MAX_LEFT + 1)
                 .await?
                 .iter()
-                .filter(|it| !is_spent(it))
+                .filter(|it| !it.is_spent())
                 .for_each(|record| self.note_left(record));
         }
         Ok(())
@@ -146,7 +143,7 @@ impl Attempts {
             },
         };
         match first {
-            Some(first) if attempt.by == RepeatBy::Message => Ok(Some(first).filter(|it| !is_spent(it))),
+            Some(first) if attempt.by == RepeatBy::Message => Ok(Some(first).filter(|it| !it.is_spent())),
             Some(first) if first.messages != own.messages => Err(AttemptError::Conflict),
             first => Ok(first),
         }
@@ -160,17 +157,10 @@ impl Attempts {
         agent: &Agent,
     ) -> Result<Option<Run>, Unavailable> {
         let record = attempt.record(identity, agent).await;
-        if attempt.by == RepeatBy::Key {
-            return self.hosted.start(&record, None).await;
+        if attempt.by == RepeatBy::Message {
+            self.note_left(&record);
         }
-        self.note_left(&record);
-        match self.hosted.start(&record, None).await? {
-            None if self.store.task(&record.holder, &record.id).await?.is_some_and(|it| is_spent(&it)) => {
-                self.store.forget(&record).await;
-                self.hosted.start(&record, None).await
-            }
-            run => Ok(run),
-        }
+        self.hosted.start(&record, None).await
     }
 
     /// Once a caller without a key has its answer, the same message is a new send again. The record
@@ -178,7 +168,9 @@ impl Attempts {
     pub async fn note_collected(&self, first: &Task) {
         if RepeatBy::of(&first.holder.agent) == Some(RepeatBy::Message) {
             self.left().records.remove(&(first.id.to_string(), first.holder.owner.clone()));
-            self.store.update(Task { state: State::UNSPECIFIED, messages: vec![COLLECTED], ..first.clone() }).await;
+            self.store
+                .update(Task { state: State::UNSPECIFIED, messages: vec![RepeatBy::COLLECTED], ..first.clone() })
+                .await;
         }
     }
 
@@ -198,12 +190,6 @@ impl Attempts {
     fn left(&self) -> MutexGuard<'_, Left> {
         self.left.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-/// Whether the record of a send without a key no longer makes another its repeat.
-fn is_spent(first: &Task) -> bool {
-    let is_old = first.touched_at + RepeatBy::Message.retention() <= Utc::now().timestamp();
-    first.has_ended() && (is_old || first.messages.contains(&COLLECTED))
 }
 
 /// The same in every dialect, whatever the order of its keys, its `messageId` and whether its caller waits.

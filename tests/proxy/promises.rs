@@ -72,6 +72,8 @@ struct Scene {
     proxy: Proxy,
     tasks: [String; 2],
     requests: AtomicUsize,
+    /// If set, each way has one id for all its calls, which is also their `Idempotency-Key`.
+    repeats: bool,
 }
 
 async fn in_each_lifecycle(test: impl AsyncFn(Scene)) {
@@ -140,6 +142,47 @@ async fn the_agents_rate_holds() {
             assert!(way.0 != Does::Send || reply.contains("RATE_LIMITED"), "{way:?}: {reply:.900}");
         }
         assert_eq!(scene.agent.calls().len(), before);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_quota_holds() {
+    in_each_lifecycle(async |scene| {
+        scene.configure("", "", &format!("{TESTER}[policies.default]\nsends = \"0/day\"\n")).await;
+        scene.assert_refused(TOKEN, |way| way.0 == Does::Send, &["QUOTA_EXCEEDED"]).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_stop_holds() {
+    in_each_lifecycle(async |scene| {
+        for (selector, name) in [("--agent", "notes"), ("--caller", "tester")] {
+            scene.proxy.lines(&["stop", selector, name, "--reason", "a drill"]).await;
+            scene.assert_refused(TOKEN, |way| way.0 == Does::Send || name == "tester", &["STOPPED"]).await;
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_repeat_is_answered_and_neither_runs_nor_spends_quota() {
+    in_each_lifecycle(async |scene| {
+        let (scene, ways) =
+            (Scene { repeats: true, ..scene }, Vec::from_iter(WAYS.iter().filter(|it| it.0 == Does::Send)));
+        let sends = || scene.agent.calls().iter().filter(|it| it.json["params"]["message"].is_object()).count();
+        let all = sends() + ways.len();
+        scene.configure("", "", &format!("{TESTER}[policies.default]\nsends = \"{}/month\"\n", ways.len())).await;
+        for way in [&ways, &ways].into_iter().flatten() {
+            let reply = scene.call(way, TOKEN).await;
+            assert!(
+                reply.contains('~') || way.1.contains("/api/") && reply.contains("WORKING"),
+                "{way:?}: {reply:.900}"
+            );
+        }
+        eventually("each is sent", async || sends() >= all).await;
+        assert_eq!(sends(), all);
     })
     .await;
 }
@@ -225,8 +268,17 @@ impl Scene {
         answer_everything(&agent, hangs.clone());
         let (receiver, grpc_port) = (Receiver::start().await, free_port());
         let proxy = Proxy::start(&format!("grpc_listen = \"127.0.0.1:{grpc_port}\"")).await;
-        let mut scene =
-            Self { lifecycle, agent, hangs, receiver, grpc_port, proxy, tasks: Default::default(), requests: 0.into() };
+        let mut scene = Self {
+            lifecycle,
+            agent,
+            hangs,
+            receiver,
+            grpc_port,
+            proxy,
+            tasks: Default::default(),
+            requests: 0.into(),
+            repeats: false,
+        };
         scene.configure("", "", TESTER).await;
         eventually("it has a card", async || scene.proxy.card("notes").await.status == 200).await;
         for (position, is_running) in [false, true].into_iter().enumerate() {
@@ -284,14 +336,18 @@ impl Scene {
 
     /// All that the caller is told, as text.
     async fn read(&self, way: &Way, token: &str, max_chunks: usize) -> String {
-        let (target, body) = (self.fill(way.1), self.fill(way.2));
+        let key =
+            if self.repeats { format!("way-{}", WAYS.iter().position(|it| it == way).unwrap()) } else { String::new() };
+        let (target, body) =
+            (self.fill(way.1), self.fill(&way.2.replace("UNIQUE", if self.repeats { &key } else { "UNIQUE" })));
         let request = match target.split_once(' ') {
             Some(("GRPC", method)) => {
-                return grpc_call(self.grpc_port, method, token, encode(method, &body), max_chunks).await;
+                return grpc_call(self.grpc_port, method, [token, &key], encode(method, &body), max_chunks).await;
             }
             Some((method, path)) => self.proxy.request(method.parse().unwrap(), path).body(body),
             None => self.proxy.post("notes").json(&rpc(&target, body.parse().unwrap())),
         };
+        let request = if self.repeats { request.header("idempotency-key", key) } else { request };
         let (mut response, mut text) = (request.bearer_auth(token).send().await.unwrap(), String::new());
         for _ in 0..max_chunks {
             let Some(chunk) = response.chunk().await.unwrap() else { break };

@@ -1,0 +1,67 @@
+//! Tells the usage, the history and any stop of one send.
+
+use std::sync::Arc;
+
+use super::CallOutcome;
+use crate::access::Identity;
+use crate::store::{Cancellation, SendEvent, Sender, Stop, Store, Tally};
+
+pub struct SendLog {
+    pub store: Arc<Store>,
+    pub identity: Arc<Identity>,
+    pub agent: Arc<str>,
+    /// In milliseconds.
+    pub at: i64,
+    pub sender: Sender,
+    /// Whether its task has a record, or will have one.
+    pub is_recorded: bool,
+    pub starts_task: bool,
+}
+
+impl SendLog {
+    /// With -1, takes that back.
+    pub(super) fn count(&self, sign: i64, bytes: usize) {
+        self.add(Tally { sends: sign, bytes_in: sign * bytes as i64, ..Tally::default() });
+    }
+
+    /// A stop finds tasks by their records, so a send that has none has to tell of itself.
+    pub(super) fn tell_stops(&self, stops: &[Stop], outcome: &CallOutcome) {
+        if outcome.requests == 0 || self.is_recorded && (!self.starts_task || outcome.task_id.is_some()) {
+            return;
+        }
+        let Identity { name, caller, .. } = &*self.identity;
+        let cancellation = if self.is_recorded { Cancellation::Waiting } else { Cancellation::Unrecorded };
+        for stop in stops.iter().filter(|it| it.selector.has(name, &self.agent, &caller.aliases)) {
+            let send = Stop::name_send(&self.agent, name, outcome.shown_id(), self.sender);
+            self.store.note_open_send(stop, send, cancellation);
+        }
+    }
+
+    /// For when all of its work is over.
+    pub(super) fn close(&self, outcome: &CallOutcome) {
+        if outcome.requests == 0 {
+            return;
+        }
+        self.add(Tally {
+            failed: outcome.has_failed().into(),
+            bytes_out: outcome.reply_bytes as i64,
+            ..Tally::default()
+        });
+        // The record of a new task is the history of its send.
+        if !(self.is_recorded && self.starts_task && outcome.task_id.is_some()) {
+            self.store.activity.note_send(&SendEvent {
+                at: self.at,
+                sender: self.sender,
+                caller: &self.identity.name,
+                agent: &self.agent,
+                task_id: outcome.shown_id(),
+                state: outcome.state_label(),
+                reason: outcome.failure,
+            });
+        }
+    }
+
+    fn add(&self, tally: Tally) {
+        self.store.activity.count(&self.identity.caller.name, &self.agent, tally);
+    }
+}
