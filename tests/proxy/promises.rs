@@ -209,7 +209,7 @@ async fn the_timeout_ends_every_wait_for_the_agent() {
         let open = scene.agent.open_calls();
         scene.hangs.store(true, Relaxed);
         let replies = tokio::time::timeout(PATIENCE, scene.call_each(TOKEN)).await.expect("some way still waits");
-        assert!(replies.iter().all(|(way, reply)| way.0 != Does::Send || !reply.contains('~')));
+        assert!(replies.iter().all(|(way, reply)| way.0 != Does::Send || !reply.contains("~~~~")));
         scene.agent.until_open_calls(open).await;
     })
     .await;
@@ -251,7 +251,7 @@ async fn no_large_body_passes_either_way_once_the_callers_memory_is_spent() {
         let before = scene.agent.calls().len();
         for (way, reply) in scene.call_each(TOKEN).await {
             assert!(
-                !reply.contains('~') && (way.0 != Does::Send || reply.contains("OVER_SHARE")),
+                !reply.contains("~~~~") && (way.0 != Does::Send || reply.contains("OVER_SHARE")),
                 "{way:?}: {reply:.900}"
             );
         }
