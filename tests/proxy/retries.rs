@@ -75,6 +75,8 @@ async fn a_script_with_one_id_can_leave_again_and_its_repeats_may_come_together(
         let repeats = join_all([(); 4].map(|()| proxy.call("notes", &call))).await;
         answers.extend(repeats.iter().map(|it| it.assert_result().to_string()));
         assert_eq!((answers.len(), agent.runs()), (runs, runs));
+        // `leave` goes by the next line of the log.
+        eventually("all are logged", async || proxy.log().matches("operation=Send").count() == 5 * runs).await;
     }
 }
 
