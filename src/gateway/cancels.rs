@@ -11,12 +11,10 @@ use futures_util::{StreamExt, stream};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
-use super::ProxyError;
-use super::action::Plan;
-use super::actions::{context_for, result_of};
+use super::actions::ask_about_task;
 use super::client::{AgentClient, Errand};
 use super::send_error::SendError;
-use crate::a2a::{Code, Error, Reply, ReplyFormat, Request, RequestRefs, State};
+use crate::a2a::{Code, Error, Reply, ReplyFormat, Request, State};
 use crate::config::Limits;
 use crate::runtime::SharedState;
 use crate::store::{Cancellation, Stop, Task, TaskKind, Unavailable};
@@ -157,12 +155,7 @@ async fn ask(
     recorder: &mut Option<Box<Recorder>>,
 ) -> Result<Result<State, Error>, SendError> {
     let (operation, format) = (request.operation, ReplyFormat::model(request.operation));
-    let endpoint = client.agent.endpoint_for(format.dialect);
-    let endpoint = endpoint.ok_or_else(|| SendError::Refused(ProxyError::no_card()))?.clone();
-    let context = recorder.as_deref().and_then(|recorder| context_for(&endpoint, recorder));
-    let request = context.into_iter().fold(request, Request::in_context);
-    let plan = Plan::new(endpoint, request, &RequestRefs::default(), &format.id).map_err(SendError::refused)?;
     let state = |task: &[u8]| Reply::new(format.dialect, operation, task).ok()?.task_update()?.state;
-    let reply = result_of(client.send(&plan, &format, recorder).await?.content)?;
+    let reply = ask_about_task(client, request, &format, recorder).await?;
     Ok(reply.map(|task| state(&task).unwrap_or(State::UNSPECIFIED)))
 }

@@ -13,7 +13,7 @@ mod wait;
 mod webhook;
 
 use futures_util::future::BoxFuture;
-pub(super) use model::{context_for, result_of};
+pub(super) use model::ask_about_task;
 pub(super) use once::keep_outcome;
 
 use super::action::Action;

@@ -5,6 +5,7 @@ use bytes::Bytes;
 use crate::a2a::json::Object;
 use crate::a2a::{Error, Operation, Reply, ReplyFormat, Request, RequestRefs, sse};
 use crate::gateway::action::Plan;
+use crate::gateway::client::AgentClient;
 use crate::gateway::reserve::Call;
 use crate::gateway::send_error::SendError;
 use crate::gateway::translator::Translator;
@@ -19,13 +20,7 @@ impl Call {
         id: &str,
         recorder: &mut Option<Box<Recorder>>,
     ) -> Result<Result<Bytes, Error>, SendError> {
-        let ReplyFormat { dialect, id: request_id, .. } = &self.request.format;
-        let endpoint =
-            self.client.agent.endpoint_for(*dialect).ok_or_else(|| SendError::Refused(ProxyError::no_card()))?.clone();
-        let context = recorder.as_deref().and_then(|recorder| context_for(&endpoint, recorder));
-        let request = context.into_iter().fold(Request::get_task(id), Request::in_context);
-        let plan = Plan::new(endpoint, request, &RequestRefs::default(), request_id).map_err(SendError::refused)?;
-        result_of(self.client.send(&plan, &ReplyFormat::model(Operation::GetTask), recorder).await?.content)
+        ask_about_task(&self.client, Request::get_task(id), &self.request.format, recorder).await
     }
 
     /// For a further request, which only reads the call's own task.
@@ -44,13 +39,28 @@ impl Call {
     }
 }
 
+/// Makes a get or cancel of the proxy's own, at the endpoint that suits a caller with this `format`.
+pub(in crate::gateway) async fn ask_about_task(
+    client: &AgentClient,
+    request: Request<'_>,
+    format: &ReplyFormat,
+    recorder: &mut Option<Box<Recorder>>,
+) -> Result<Result<Bytes, Error>, SendError> {
+    let endpoint =
+        client.agent.endpoint_for(format.dialect).ok_or_else(|| SendError::Refused(ProxyError::no_card()))?.clone();
+    let context = recorder.as_deref().and_then(|recorder| context_for(&endpoint, recorder));
+    let request = context.into_iter().fold(request, Request::in_context);
+    let plan = Plan::new(endpoint, request, &RequestRefs::default(), &format.id).map_err(SendError::refused)?;
+    result_of(client.send(&plan, &ReplyFormat::model(plan.operation), recorder).await?.content)
+}
+
 /// The context of the recorder's task, if this endpoint needs to be told it.
-pub(in crate::gateway) fn context_for<'r>(endpoint: &Endpoint, recorder: &'r Recorder) -> Option<&'r str> {
+pub(super) fn context_for<'r>(endpoint: &Endpoint, recorder: &'r Recorder) -> Option<&'r str> {
     recorder.ownership.task.as_ref().filter(|_| endpoint.has_url_per_method())?.context_id.as_deref()
 }
 
 /// Of a reply that was asked for in the model.
-pub(in crate::gateway) fn result_of(content: Content) -> Result<Result<Bytes, Error>, SendError> {
+pub(super) fn result_of(content: Content) -> Result<Result<Bytes, Error>, SendError> {
     match content {
         Content::Whole(ResponseItem::Result(result)) => Ok(Ok(result)),
         Content::Whole(ResponseItem::Event(event)) => Ok(Ok(sse::data(&event).into_owned().into())),

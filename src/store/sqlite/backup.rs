@@ -118,16 +118,10 @@ fn carry_over(
     }
     let present = file::open_for_reading(&settings.path)?;
     restored.execute("ATTACH ? AS present", [settings.path.to_string_lossy()])?;
-    let (transaction, now) = (restored.transaction()?, chrono::Utc::now());
+    let transaction = restored.transaction()?;
     transaction.execute_batch(CARRIED)?;
-    let mut batch = Batch {
-        connection: &transaction,
-        now: now.timestamp(),
-        steady: now.timestamp_millis(),
-        host: &|| Ok(None),
-        holders: &mut HashMap::new(),
-        charges: HashMap::new(),
-    };
+    let mut holders = HashMap::new();
+    let mut batch = Batch::offline(&transaction, &mut holders);
     carry_contexts(&present, &mut batch)?;
     let later_tasks = carry_tasks(&present, &mut batch)?;
     let sql = "SELECT key FROM main.webhooks WHERE key NOT IN (SELECT key FROM present.webhooks)

@@ -28,7 +28,13 @@ pub struct Batch<'a> {
     pub charges: HashMap<Arc<str>, [i64; 2]>,
 }
 
-impl Batch<'_> {
+impl<'a> Batch<'a> {
+    /// For a file that no proxy has open. A hosted task that is put as running counts as cut off.
+    pub fn offline(connection: &'a Connection, holders: &'a mut HashMap<Arc<Holder>, i64>) -> Self {
+        let steady = chrono::Utc::now().timestamp_millis();
+        Self { connection, now: steady / 1000, steady, host: &|| Ok(None), holders, charges: HashMap::new() }
+    }
+
     pub fn execute(&self, sql: &str, values: impl Params) -> Result<usize> {
         self.connection.prepare_cached(sql)?.execute(values)
     }

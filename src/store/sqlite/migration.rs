@@ -30,16 +30,8 @@ pub fn run(settings: &StateSettings, migration: &Migration) -> Result<(), Unavai
     tracing::info!("migrating the state");
     set_aside(&transaction)?;
     file::create_tables(&transaction, settings)?;
-    let now = chrono::Utc::now();
-    let mut batch = Batch {
-        connection: &transaction,
-        now: now.timestamp(),
-        steady: now.timestamp_millis(),
-        // So that a task which was running counts as cut off.
-        host: &|| Ok(None),
-        holders: &mut HashMap::new(),
-        charges: HashMap::new(),
-    };
+    let mut holders = HashMap::new();
+    let mut batch = Batch::offline(&transaction, &mut holders);
     copy(&transaction, &mut batch, migration)?;
     batch.settle()?;
     TABLES.iter().try_for_each(|table| transaction.execute_batch(&format!("DROP TABLE old_{table}")))?;
