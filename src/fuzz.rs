@@ -12,7 +12,7 @@ use crate::a2a::json::{Json, Strictness};
 use crate::a2a::repair::{Event, StreamKind, StreamRepair};
 use crate::a2a::sse;
 use crate::a2a::{Aggregator, Binding, Dialect, Inbound, Operation, Reply, ReplyFormat, Version, write_result};
-use crate::a2a::{notification, rest, task_api};
+use crate::a2a::{chat, notification, rest, task_api};
 
 const DIALECTS: [Dialect; 6] = [
     Dialect::JsonRpc(Version::V1),
@@ -42,6 +42,8 @@ pub fn request(data: &[u8]) {
     }
     forward(&Inbound::JsonRpc(Bytes::copy_from_slice(data)), Binding::JsonRpc);
     task_api::read_send(data, Operation::Send, true).iter().for_each(|inbound| forward(inbound, Binding::Rest));
+    let chat = chat::Request::read(data).and_then(|request| request.into_send(Operation::Send, None));
+    chat.iter().for_each(|inbound| forward(inbound, Binding::Rest));
     Inbound::from_grpc(Operation::Send, data).iter().for_each(|(inbound, _)| forward(inbound, Binding::Grpc));
 }
 

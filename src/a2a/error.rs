@@ -186,6 +186,13 @@ impl Error {
         self.came_with.filter(|_| self.code.definition().is_none()).unwrap_or_else(|| self.code.status(binding))
     }
 
+    /// In upper case: the proxy's own, or else that of its code.
+    pub fn reason(&self) -> String {
+        let details =
+            self.data.as_ref().filter(|_| self.is_own).and_then(|it| serde_json::from_str::<Value>(it.get()).ok());
+        details.as_ref().and_then(|it| it[0]["reason"].as_str()).unwrap_or(self.code.label()).to_ascii_uppercase()
+    }
+
     /// From a binding without JSON-RPC codes. `otherwise` holds if the details name none.
     pub(super) fn from_details(message: String, details: &[Box<RawValue>], otherwise: Code) -> Self {
         let code = details.iter().find_map(|detail| named_code(detail)).unwrap_or(otherwise);

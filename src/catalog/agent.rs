@@ -13,7 +13,7 @@ use super::search::index::Terms;
 use crate::a2a::card::Card;
 use crate::a2a::{Dialect, MAX_HOPS, Version};
 use crate::access::Limiter;
-use crate::config::{Caller, CardAccess, Config, Exposure};
+use crate::config::{Caller, CardAccess, Config, Exposure, Policy};
 use crate::upstream::{Endpoint, Endpoints, Upstream};
 
 pub struct Agent {
@@ -62,6 +62,14 @@ impl Agent {
     /// Where a caller of this dialect is sent. `None` until its card has arrived.
     pub fn endpoint_for(&self, caller: Dialect) -> Option<&Arc<Endpoint>> {
         Some(self.served.as_ref()?.endpoints.choose(caller, self.upstream.learned_version(&self.name)))
+    }
+
+    pub fn policies(&self) -> impl Iterator<Item = &Policy> {
+        [&self.upstream.source.policy].into_iter().chain(&self.exposure.policy)
+    }
+
+    pub fn streams(&self) -> bool {
+        self.served.as_ref().is_some_and(|served| served.card.streaming)
     }
 
     pub fn is_visible_to(&self, caller: Option<&Caller>) -> bool {

@@ -14,10 +14,11 @@ use super::{Errors, direct_dialer};
 use crate::a2a::json::{Json, Object, Strictness};
 use crate::a2a::sse;
 use crate::a2a::task_api;
-use crate::a2a::{Aggregator, State, TaskUpdate, text};
+use crate::a2a::{Aggregator, Answer, State, TaskUpdate};
 use crate::access::random_hex;
 use crate::config::{Address, is_valid_name, read_token};
 use crate::egress::Dialer;
+use crate::mcp::Message;
 use crate::upstream::{Body, Frame, Frames, HttpClient, Progress, UpstreamError};
 
 /// For a request that starts no work.
@@ -42,15 +43,6 @@ pub struct Client {
     dialer: Dialer,
     base: Address,
     headers: Vec<(&'static str, String)>,
-}
-
-pub struct Message<'a> {
-    pub agent: &'a str,
-    pub text: &'a str,
-    pub task_id: Option<&'a str>,
-    pub context_id: Option<&'a str>,
-    /// How long to follow the task once its id is known. `None` is until it ends or asks for input.
-    pub wait: Option<Duration>,
 }
 
 pub type Task = Object<'static>;
@@ -100,14 +92,14 @@ impl Client {
     }
 
     /// Sends once, and shows `watch` each step. A reply that is only a message becomes a completed task.
-    pub async fn send(&self, message: &Message<'_>, mut watch: impl FnMut(&Object<'_>)) -> Result<Task, String> {
-        let (path, waits) = (agent_path(message.agent)?, message.wait != Some(Duration::ZERO));
+    pub async fn send(&self, message: &Message, mut watch: impl FnMut(&Object<'_>)) -> Result<Task, String> {
+        let (path, waits) = (agent_path(&message.agent)?, message.wait != Some(Duration::ZERO));
         let card = self.fetch("GET", &format!("{path}/.well-known/agent-card.json")).await?;
         let streams =
             waits && serde_json::from_slice::<Value>(&card).is_ok_and(|card| card["capabilities"]["streaming"] == true);
         let mut body = json!({ "message": { "messageId": format!("{:032x}", fastrand::u128(..)), "role": "ROLE_USER", "parts": [{ "text": message.text }] } });
-        for (key, id) in [("taskId", message.task_id), ("contextId", message.context_id)] {
-            id.into_iter().for_each(|id| body["message"][key] = json!(id));
+        for (key, id) in [("taskId", &message.task_id), ("contextId", &message.context_id)] {
+            id.iter().for_each(|id| body["message"][key] = json!(id));
         }
         if !waits {
             body["configuration"] = json!({ "returnImmediately": true });
@@ -141,7 +133,7 @@ impl Client {
         while !State::of(&task).is_some_and(State::is_settled) && deadline.is_none_or(|it| Instant::now() < it) {
             let id = task.text("id").unwrap_or_default().into_owned();
             tokio::time::sleep(POLL_INTERVAL).await;
-            match self.task(message.agent, &id).await {
+            match self.task(&message.agent, &id).await {
                 Ok(polled) => (task, failed_polls) = (polled, 0),
                 Err(why) if failed_polls == MAX_FAILED_POLLS => {
                     return Err(format!("task {id} was started, but {why}"));
@@ -152,8 +144,8 @@ impl Client {
         }
         // A stream may leave out the answer that the stored task has.
         if streams
-            && text::is_missing(&task)
-            && let Ok(stored) = self.task(message.agent, &task.text("id").unwrap_or_default()).await
+            && Answer::is_missing(&task)
+            && let Ok(stored) = self.task(&message.agent, &task.text("id").unwrap_or_default()).await
             && State::of(&stored) == Some(State::COMPLETED)
         {
             task = stored;

@@ -1,7 +1,6 @@
 //! The command line: one file per command.
 
 mod add;
-mod answer;
 mod backup;
 mod check;
 mod client;

@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::answer::Answer;
-use super::client::{Client, Connection, Message};
+use super::client::{Client, Connection};
 use super::progress::Progress;
 use super::terminal::escape;
 use super::{Errors, Format, task};
 use crate::a2a::json::Object;
 use crate::a2a::text;
-use crate::a2a::{State, TaskUpdate};
+use crate::a2a::{Answer, State, TaskUpdate};
 use crate::config::{Decoded, decode_text};
+use crate::mcp::Message;
 use crate::telemetry::printable;
 
 const MAX_INPUT_BYTES: u64 = 16 << 20;
@@ -46,8 +46,7 @@ pub async fn send(
         text = read_input()?;
     }
     let wait = no_wait.then_some(Duration::ZERO);
-    let message =
-        Message { agent: &agent, text: &text, task_id: task.as_deref(), context_id: context.as_deref(), wait };
+    let message = Message { agent: agent.clone(), text, task_id: task, context_id: context, wait };
     let (mut printer, is_live) = (Printer::default(), !format.json && !no_wait);
     let mut written = Ok(());
     // Output that fails is no reason to abandon the task.
@@ -59,7 +58,8 @@ pub async fn send(
     let outcome = Client::new(&connection)?.send(&message, watch).await;
     let Printer { mut answer, mut progress, .. } = printer;
     progress.erase()?;
-    let written = written.and_then(|()| answer.end_line());
+    answer.end_line();
+    let written = written.and_then(|()| task::print_new(&mut answer));
     let task = outcome.map_err(|why| if answer.has_begun() { format!("the answer is cut off: {why}") } else { why })?;
     match written {
         // A reader that has gone has all that it wanted.
@@ -71,10 +71,10 @@ pub async fn send(
         (true, _) => task::print(&task, &format)?,
         (_, true) if !is_settled => writeln!(io::stdout(), "{}", printable(&task.text("id").unwrap_or_default()))?,
         (_, true) => task::print(&task, &format)?,
-        _ => answer.print_status(&task)?,
+        _ => task::print_rest(&mut answer, &task)?,
     }
     // Then its progress is all that the agent said, and may hold the reason or the question.
-    if text::is_missing(&task) || (!answer.has_begun() && text::of_status(&task).is_empty()) {
+    if Answer::is_missing(&task) || (!answer.has_begun() && text::of_status(&task).is_empty()) {
         progress.said().iter().try_for_each(|text| writeln!(io::stderr(), "{}", escape(text.trim_end())))?;
     }
     task::report_outcome(&agent, &task, &format)
@@ -108,14 +108,8 @@ impl Printer {
             self.has_named_task = true;
             writeln!(io::stderr(), "task {} has started", printable(&id))?;
         }
-        if let Some(task) = event.object("task") {
-            self.answer.print_artifacts(task)?;
-        }
-        if let Some(update) = event.object("artifactUpdate")
-            && let Some(artifact) = update.object("artifact")
-        {
-            self.answer.print_artifact(artifact, update.flag("append") == Some(true))?;
-        }
+        self.answer.add_event(event);
+        task::print_new(&mut self.answer)?;
         let status = event.object("statusUpdate").or(event.object("task")).filter(|_| is_working);
         if let Some(text) = status.map(text::of_status).filter(|text| !text.is_empty()) {
             self.progress.add(text);

@@ -50,6 +50,7 @@ pub async fn status(Options { file, admin_url, format }: Options) -> Result<(), 
         last_reload.at.format("%F %T UTC"),
     );
     writeln!(io::stdout(), "{}\n", printable(&headline))?;
+    last_reload.rejection().into_iter().try_for_each(|text| writeln!(io::stdout(), "{text}\n"))?;
     print(&status.sources, status.problems())?;
     print_section(QuotaStatus::COLUMNS, status.figures.quotas.iter().map(QuotaStatus::row).collect())?;
     Ok(print_section(TokenStatus::COLUMNS, status.figures.tokens.iter().map(TokenStatus::row).collect())?)

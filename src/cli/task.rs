@@ -4,13 +4,11 @@ use std::io::{self, Write};
 
 use clap::Args;
 
-use super::answer::Answer;
 use super::client::{Client, Connection, Task};
-use super::terminal::print_json;
+use super::terminal::{escape, print_json};
 use super::{Errors, Format};
-use crate::a2a::State;
 use crate::a2a::json::Json;
-use crate::a2a::text::{self, NO_ANSWER};
+use crate::a2a::{Answer, State};
 use crate::telemetry::printable;
 
 #[derive(Args)]
@@ -44,9 +42,18 @@ pub(super) fn print(task: &Task, format: &Format) -> io::Result<()> {
     if format.json {
         return print_json(&Json::Object(task.clone()).to_text());
     }
-    let mut answer = Answer::default();
-    answer.print_artifacts(task)?;
-    answer.print_status(task)
+    print_rest(&mut Answer::default(), task)
+}
+
+/// Ends an answer with whatever else the task has.
+pub(super) fn print_rest(answer: &mut Answer, task: &Task) -> io::Result<()> {
+    answer.add_task(task);
+    answer.end_line();
+    print_new(answer)
+}
+
+pub(super) fn print_new(answer: &mut Answer) -> io::Result<()> {
+    write!(io::stdout(), "{}", escape(&answer.take())).and_then(|()| io::stdout().flush())
 }
 
 /// Fails if the task has ended in any way but with an answer.
@@ -55,8 +62,8 @@ pub(super) fn report_outcome(agent: &str, task: &Task, format: &Format) -> Resul
     if state.is_terminal() && state != State::COMPLETED {
         return Err(Errors(vec![summary(task)]));
     }
-    if text::is_missing(task) {
-        return Err(Errors(vec![format!("{}: {NO_ANSWER}", named(task))]));
+    if let Some(why) = Answer::failure(task) {
+        return Err(Errors(vec![format!("{}: {why}", named(task))]));
     }
     if !format.json {
         writeln!(io::stderr(), "{}", summary(task))?;

@@ -15,6 +15,7 @@ use crate::catalog::Agent;
 use crate::config::{Config, Limits};
 use crate::runtime::Snapshot;
 use crate::store::Store;
+use crate::tasks::Attempt;
 use crate::telemetry::AccessRecord;
 
 /// A caller that is over its rate has a body up to this size read, since it may be a cancel.
@@ -25,6 +26,11 @@ pub struct Intent<'a> {
     pub agent: Option<&'a str>,
     pub operation: Option<Operation>,
     pub needs_token: bool,
+}
+
+impl Intent<'_> {
+    /// For a route whose body says it all.
+    pub const UNKNOWN: Self = Self { agent: None, operation: None, needs_token: false };
 }
 
 /// A request whose body may be read.
@@ -43,6 +49,14 @@ pub struct Decoded {
     pub addressee: Addressee,
     /// For a route that must later find the task without its agent's name.
     pub needs_record: bool,
+    /// For a route that tells its repeats by itself.
+    pub attempt: Option<Box<Attempt>>,
+}
+
+impl Decoded {
+    pub fn new(inbound: Inbound, addressee: Addressee) -> Self {
+        Self { inbound, addressee, needs_record: false, attempt: None }
+    }
 }
 
 pub enum Addressee {
@@ -95,6 +109,26 @@ impl Admitted {
         self.agent.iter().flat_map(|agent| &agent.served).any(|served| served.card.has_lifecycle())
     }
 
+    pub fn principal(&self) -> &Principal {
+        &self.principal
+    }
+
+    pub fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    /// For a route that reads records in order to decode a send.
+    pub fn check_rate(&self) -> Result<(), ProxyError> {
+        self.over_rate.map_or(Ok(()), |wait| Err(over_rate(wait)))
+    }
+
+    /// For a request that turns out to be no call, and so costs as little as a look at the catalog.
+    pub async fn refund(&self, body_bytes: usize, store: &Store) {
+        if self.over_rate.is_none() && body_bytes <= MAX_CANCEL_BYTES {
+            Limiter::give_back_all(slice::from_ref(&self.identity.limiter), Bucket::Calls, store).await;
+        }
+    }
+
     /// Completes the admission. Over the rate, anything but a cancel is refused for that.
     pub async fn with_body(
         self,
@@ -130,8 +164,7 @@ pub(super) fn granted_agent(
 }
 
 pub(super) fn limits(identity: &Identity, agent: Option<&Agent>) -> Limits {
-    let agents = agent.into_iter().flat_map(|it| [&it.upstream.source.policy].into_iter().chain(&it.exposure.policy));
-    Limits::of([&identity.caller.policy].into_iter().chain(agents))
+    Limits::of([&identity.caller.policy].into_iter().chain(agent.into_iter().flat_map(Agent::policies)))
 }
 
 async fn take_headroom(
@@ -146,16 +179,20 @@ async fn take_headroom(
         }
         _ => Err(wait),
     };
-    taken.map_err(|wait| ProxyError::new(Reason::RateLimited, "this caller is over its rate limit").retry_after(wait))
+    taken.map_err(over_rate)
+}
+
+fn over_rate(wait: Duration) -> ProxyError {
+    ProxyError::new(Reason::RateLimited, "this caller is over its rate limit").retry_after(wait)
 }
 
 /// Any web page can make a browser post to localhost. Where no token is needed, that would run.
-fn refuse_foreign_page(config: &Config, headers: &HeaderMap) -> Result<(), ProxyError> {
+pub fn refuse_foreign_page(config: &Config, headers: &HeaderMap) -> Result<(), ProxyError> {
     let Some(origin) = headers.get(ORIGIN) else { return Ok(()) };
     if config.server.allows_origin(origin.as_bytes()) || *origin == config.public_url.origin().to_string() {
         return Ok(());
     }
-    Err(ProxyError::new(Reason::ForeignOrigin, "a page on this origin needs a token, or an entry in `cors_origins`"))
+    Err(ProxyError::new(Reason::ForeignOrigin, "a page on this origin needs an entry in `cors_origins`"))
 }
 
 fn refuse_loop(config: &Config, headers: &HeaderMap) -> Result<(), ProxyError> {

@@ -20,6 +20,10 @@ impl Principal {
         self.0.as_ref().map(|identity| &*identity.caller)
     }
 
+    pub fn shared_caller(&self) -> Option<Arc<Caller>> {
+        self.0.as_ref().map(|identity| identity.caller.clone())
+    }
+
     pub(super) fn identity(&self) -> Result<&Arc<Identity>, ProxyError> {
         Ok(self.0.as_ref().ok_or(AuthError::Tokenless)?)
     }

@@ -28,7 +28,7 @@ pub(super) struct AgentClient {
     pub account: Arc<Account>,
     pub config: Arc<Config>,
     limits: Limits,
-    headers: CallerHeaders,
+    pub headers: CallerHeaders,
     pub id: RequestId,
     /// For all the requests together.
     deadline: Instant,
@@ -176,6 +176,11 @@ impl AgentClient {
     /// For whatever the call waits for. The future is lent, since moving a large one costs every call.
     pub async fn within_deadline<T>(&self, wait: Pin<&mut impl Future<Output = T>>) -> Result<T, UpstreamError> {
         timeout_at(self.deadline, wait).await.map_err(|_| UpstreamError::TimedOut(self.limits.request_timeout))
+    }
+
+    /// For a wait that follows a stream, which has no deadline.
+    pub fn renew_deadline(&mut self) {
+        self.deadline = Instant::now() + self.limits.request_timeout;
     }
 
     /// Reserves the rate for the next request.

@@ -21,7 +21,7 @@ use crate::telemetry::AccessRecord;
 use crate::upstream::CallerHeaders;
 
 static A2A_VERSION: HeaderName = HeaderName::from_static("a2a-version");
-static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+pub static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 const MAX_KEY_BYTES: usize = 1024;
 
 /// A call that is allowed. Nothing has been taken or written for it yet. Its large parts are boxed,
@@ -65,6 +65,7 @@ pub async fn decide(
     *format = filled_in;
     record.operation = format.operation.map_or(record.operation, Operation::name);
     let Parsed { request, action, webhook, attempt } = parsed?;
+    let attempt = decoded.attempt.map(|attempt| *attempt).or(attempt);
     attempt.as_ref().map_or(Ok(()), |_| check_key(headers))?;
     record.span.iter_mut().for_each(|span| span.task_id.clone_from(&request.refs.task_id));
 

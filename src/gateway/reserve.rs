@@ -107,6 +107,22 @@ impl Reserved {
         self.call.guard.clone()
     }
 
+    /// For a route that has to refuse it after all.
+    pub async fn give_back(mut self, why: ProxyError) -> ProxyError {
+        self.call.give_back(true).await;
+        why
+    }
+
+    /// For requests that follow the call's own.
+    pub(super) fn further_client(&self) -> AgentClient {
+        let Call { shared, guard, client, .. } = &*self.call;
+        AgentClient::new(shared, guard, &client.config, client.headers.clone(), client.id, None)
+    }
+
+    pub(super) fn starts_task(&self) -> bool {
+        self.call.request.refs.task_id.is_none()
+    }
+
     pub(super) fn into_parts(self) -> (Box<Call>, Action, Option<Attempt>) {
         (self.call, self.action, self.attempt)
     }

@@ -30,6 +30,11 @@ impl CallOutcome {
         self.task_id.as_ref().map(|id| &id[..id.floor_char_boundary(MAX_ID_BYTES)])
     }
 
+    /// Whether the agent has heard of the call, or is going to.
+    pub fn may_run(&self) -> bool {
+        self.requests > 0 || self.task_id.is_some()
+    }
+
     pub fn has_failed(&self) -> bool {
         self.failure.is_some() || matches!(self.state, Some(State::FAILED | State::REJECTED))
     }

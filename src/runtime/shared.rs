@@ -65,6 +65,8 @@ pub(super) struct Load {
     pub at: DateTime<Utc>,
     /// Empty if it was accepted.
     pub errors: Vec<String>,
+    /// When the config that is serving was read.
+    pub accepted_at: DateTime<Utc>,
 }
 
 /// In the order in which a process goes through them.

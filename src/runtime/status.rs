@@ -44,6 +44,22 @@ pub struct Reload {
     pub result: String,
     pub at: DateTime<Utc>,
     pub errors: Vec<String>,
+    /// When the config that is serving was read.
+    #[serde(default)]
+    pub accepted_at: Option<DateTime<Utc>>,
+}
+
+impl Reload {
+    pub fn serving_since(&self) -> DateTime<Utc> {
+        self.accepted_at.unwrap_or(self.at)
+    }
+
+    pub fn rejection(&self) -> Option<String> {
+        let [at, since] = [self.at, self.serving_since()].map(|time| time.format("%F %T UTC"));
+        (!self.errors.is_empty()).then(|| {
+            format!("An edit was rejected at {at}. The last good config is still serving, as it has since {since}.")
+        })
+    }
 }
 
 #[derive(Deserialize, Serialize)]
@@ -117,7 +133,12 @@ impl Status {
                 location: setup.config.state.location(),
                 last_error: shared.store.last_error().map(|error| error.0),
             },
-            last_reload: Reload { result, at: load.at.trunc_subsecs(3), errors: load.errors.clone() },
+            last_reload: Reload {
+                result,
+                at: load.at.trunc_subsecs(3),
+                errors: load.errors.clone(),
+                accepted_at: Some(load.accepted_at.trunc_subsecs(3)),
+            },
             warnings: setup.warnings_with(&snapshot.catalog).lines(),
             issuers: issuers.collect(),
             sources: SourceStatus::all(setup, &snapshot.catalog),

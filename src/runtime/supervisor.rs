@@ -78,7 +78,8 @@ impl Supervisor {
             move || flag.set()
         };
         let setup = Arc::new(Setup::build(Arc::new(config), &roots, None, &mut inputs));
-        let last_load = Arc::new(Load { at: Utc::now(), errors: Vec::new() });
+        let at = Utc::now();
+        let last_load = Arc::new(Load { at, errors: Vec::new(), accepted_at: at });
         let offline = Snapshot {
             catalog: setup.catalog(None, None),
             setup: setup.clone(),
@@ -148,7 +149,9 @@ impl Supervisor {
         if self.owes_reload {
             return;
         }
-        let last_load = Arc::new(Load { at: Utc::now(), errors });
+        let at = Utc::now();
+        let accepted_at = if errors.is_empty() { at } else { self.shared.snapshot().last_load.accepted_at };
+        let last_load = Arc::new(Load { at, errors, accepted_at });
         self.apply(setup.clone(), last_load.clone(), inputs);
         self.shared.metrics.count_reload(last_load.errors.is_empty());
         for error in &last_load.errors {

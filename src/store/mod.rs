@@ -14,6 +14,7 @@ mod format2;
 mod handle;
 mod history;
 mod ids;
+mod notes;
 mod pairings;
 mod quotas;
 mod rates;

@@ -23,6 +23,12 @@ pub struct Holder {
 }
 
 impl Holder {
+    /// For the proxy's own notes on an owner. `name` has a slash, which no agent's has.
+    pub fn apart(name: &str, owner: &Arc<str>, account: &Arc<str>) -> Arc<Self> {
+        let (name, owner, account) = (Arc::<str>::from(name), owner.clone(), account.clone());
+        Arc::new(Self { agent: name.clone(), owner, source: name.clone(), path: name, account, replica: None })
+    }
+
     /// Whether an id means the same to both. A peer's agents may share their tasks, and one agent
     /// may be in the config twice.
     pub fn shares_ids_with(&self, other: &Self) -> bool {

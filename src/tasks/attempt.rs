@@ -63,6 +63,11 @@ impl Attempt {
         Some(Self { by, name: fingerprint(name), content: OnceLock::new(), request: Some(request.clone()) })
     }
 
+    /// For a route whose repeats do not become the same message.
+    pub fn with_key(key: &[u8], content: &[u8]) -> Self {
+        Self { by: RepeatBy::Key, name: fingerprint(key), content: fingerprint(content).into(), request: None }
+    }
+
     /// For a call that would not otherwise keep its request as it came.
     pub fn let_request_go(&mut self) {
         self.content = self.request.take().as_ref().map(content_of).map_or(self.content.clone(), OnceLock::from);
@@ -77,11 +82,11 @@ impl Attempt {
 
     /// A key has one record whatever the content, and a `messageId` one for each.
     async fn record(&self, identity: &Identity, agent: &Agent) -> Task {
-        let (content, apart) = (self.content().await, Arc::<str>::from(format!("{}{}", agent.name, self.by.suffix())));
+        let content = self.content().await;
         let id = hex::encode(self.name) + &if self.by == RepeatBy::Key { String::new() } else { hex::encode(content) };
-        let (owner, account) = (identity.owner.clone(), identity.account.name.clone());
-        let holder = Holder { agent: apart.clone(), owner, source: apart.clone(), path: apart, account, replica: None };
-        let task = Task::new(Arc::new(holder), TaskId::new(&id).expect("64 digits make an id"), State::WORKING);
+        let holder =
+            Holder::apart(&format!("{}{}", agent.name, self.by.suffix()), &identity.owner, &identity.account.name);
+        let task = Task::new(holder, TaskId::new(&id).expect("64 digits make an id"), State::WORKING);
         Task { messages: MessageDigest::split(&content), kind: TaskKind::Hosted { result_bytes: 0 }, ..task }
     }
 }

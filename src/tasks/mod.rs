@@ -1,6 +1,7 @@
 //! Who owns which task, the tasks that the proxy hosts, and the webhook relay.
 
 mod attempt;
+mod chat;
 mod delivery;
 mod hosted;
 mod listing;
@@ -12,6 +13,7 @@ mod registration;
 mod relay_key;
 
 pub use attempt::{Attempt, AttemptError, Attempts};
+pub use chat::{Chats, Turn};
 pub use delivery::{Route, deliver_forever};
 pub use hosted::{Hosted, HostedTask, LoadError, Run};
 pub use listing::{page_token, query, stub};

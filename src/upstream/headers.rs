@@ -13,7 +13,7 @@ const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
 const EXTENSIONS: HeaderName = HeaderName::from_static("a2a-extensions");
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct CallerHeaders(HeaderMap);
 
 impl CallerHeaders {

@@ -5,9 +5,13 @@ from contextlib import ExitStack
 
 import httpx
 import pytest
+from playwright.sync_api import Browser
 
 from harness import matrix, routes
+from harness.browser import chromium
 from harness.client import Client
+from harness.desk import Desk
+from harness.desk import desk as running_desk
 from harness.matrix import AgentSpec, ClientSpec, Command
 from harness.routes import Route
 from harness.servers import driver, http_client
@@ -60,6 +64,19 @@ def drivers() -> Iterator[dict[Command, httpx.Client]]:
 def http() -> Iterator[httpx.Client]:
     with http_client() as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def desk() -> Iterator[Desk]:
+    with running_desk() as agent:
+        yield agent
+
+
+# Not for the session: Playwright runs an event loop, beside which `asyncio.run` fails.
+@pytest.fixture(scope="module")
+def browser() -> Iterator[Browser]:
+    with chromium() as running:
+        yield running
 
 
 @pytest.fixture

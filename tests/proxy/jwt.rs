@@ -307,3 +307,35 @@ async fn a_claims_name_may_hold_dots_of_its_own() {
         assert_eq!(proxy.call_as(&key.token(&provider, claims), "notes", &send("hi")).await.status, status);
     }
 }
+
+#[tokio::test]
+async fn an_mcp_client_is_told_where_a_token_and_a_scope_come_from() {
+    let (agent, key) = (Mock::agent().await, Key::new("k1"));
+    let provider = provider(&key).await;
+    let public = "public_base_url = \"https://example.com/agents\"\n";
+    let proxy =
+        Proxy::start(&(public.to_owned() + &config(&agent, &provider, &format!("act_scope = \"run\"\n{STAFF}")))).await;
+    let pointer = r#"resource_metadata="https://example.com/agents/.well-known/oauth-protected-resource/mcp""#;
+    let refused = Answer::of(proxy.mcp("tools/list", json!({}))).await;
+    assert_eq!((refused.status, refused.header("www-authenticate")), (401, &*format!("Bearer {pointer}")));
+    for path in ["/agents/.well-known/oauth-protected-resource/mcp", "/.well-known/oauth-protected-resource/agents/mcp"]
+    {
+        let metadata = proxy.get(path).await.json;
+        assert_eq!(metadata["resource"], "https://example.com/agents/mcp");
+        assert_eq!(
+            (&metadata["authorization_servers"], &metadata["scopes_supported"]),
+            (&json!([provider.url]), &json!(["run"]))
+        );
+    }
+    let send = |claims| {
+        Answer::of(
+            proxy
+                .tool("a2a_send", json!({ "agent": "notes", "message": "hi" }))
+                .bearer_auth(key.token(&provider, claims)),
+        )
+    };
+    let refused = send(json!({})).await;
+    let challenge = format!(r#"Bearer error="insufficient_scope", scope="run", {pointer}"#);
+    assert_eq!((refused.status, refused.header("www-authenticate"), agent.calls().len()), (403, &*challenge, 0));
+    assert_eq!(send(json!({ "scope": "run" })).await.assert_result()["structuredContent"]["state"], "completed");
+}

@@ -23,7 +23,7 @@ enum Does {
 
 type Way = (Does, &'static str, &'static str);
 
-/// Each is a request line and a body, a JSON-RPC method and its params, or a gRPC method and its message.
+/// Each is a request line and a body, a JSON-RPC method and its params, an MCP tool and its arguments, or a gRPC method and its message.
 /// Words in capitals are filled in. Each way names the tester's task or context.
 const WAYS: &[Way] = &[
     (Does::Send, "SendMessage", r#"{"message":MESSAGE}"#),
@@ -50,6 +50,15 @@ const WAYS: &[Way] = &[
     (Does::Send, "POST /api/a2a/sessions/notes/tasks", r#"{"message":"TEXT","contextId":"CONTEXT"}"#),
     (Does::Read, "GET /api/a2a/tasks/TASK", ""),
     (Does::Cancel, "DELETE /api/a2a/tasks/TASK", ""),
+    (Does::Send, "MCP a2a_send", r#"{"agent":"notes","message":"TEXT","context_id":"CONTEXT"}"#),
+    (Does::Read, "MCP a2a_get_task", r#"{"agent":"notes","task_id":"TASK"}"#),
+    (Does::Cancel, "MCP a2a_cancel", r#"{"agent":"notes","task_id":"TASK"}"#),
+    (Does::Send, "POST /v1/chat/completions", r#"{"model":"notes","messages":[{"role":"user","content":"TEXT"}]}"#),
+    (
+        Does::Send,
+        "POST /v1/chat/completions",
+        r#"{"model":"notes","stream":true,"messages":[{"role":"user","content":"TEXT"}]}"#,
+    ),
     (Does::Send, "GRPC SendMessage", r#"{"tenant":"notes","message":MESSAGE}"#),
     (Does::Send, "GRPC SendStreamingMessage", r#"{"tenant":"notes","message":MESSAGE}"#),
     (Does::Read, "GRPC GetTask", r#"{"tenant":"notes","id":"TASK"}"#),
@@ -344,6 +353,7 @@ impl Scene {
             Some(("GRPC", method)) => {
                 return grpc_call(self.grpc_port, method, [token, &key], encode(method, &body), max_chunks).await;
             }
+            Some(("MCP", tool)) => self.proxy.tool(tool, body.parse().unwrap()),
             Some((method, path)) => self.proxy.request(method.parse().unwrap(), path).body(body),
             None => self.proxy.post("notes").json(&rpc(&target, body.parse().unwrap())),
         };

@@ -1,6 +1,7 @@
 //! One codec for each dialect. `request.rs` and `reply.rs` take a call through them.
 
 pub mod bridge;
+pub mod chat;
 pub mod grpc;
 pub mod jsonrpc;
 pub mod notification;

@@ -5,8 +5,7 @@ use serde_json::json;
 use super::jsonrpc::{Envelope, Id};
 use super::{jsonrpc, task_api};
 use crate::a2a::json::{Json, Object};
-use crate::a2a::model::text;
-use crate::a2a::{Code, Error, Inbound, Operation, ProtocolError, State};
+use crate::a2a::{Answer, Code, Error, Inbound, Operation, ProtocolError};
 
 pub struct Execution {
     /// The caller's own, which it repeats when it tries again.
@@ -25,29 +24,18 @@ pub fn read(body: &[u8]) -> Result<Option<(Inbound, Execution)>, ProtocolError> 
         .get("taskId")
         .map(|id| id.as_str().ok_or_else(|| ProtocolError::invalid_params("`taskId` must be a string")));
     let task_id = task_id.transpose()?.filter(|id| !id.is_empty()).map(String::from);
-    let send = task_api::read_send(json!({ "message": message }).to_string().as_bytes(), Operation::Send, false)?;
+    let send = task_api::send(json!(message), None, None, Operation::Send, false)?;
     Ok(Some((send, Execution { task_id })))
 }
 
 impl Execution {
-    /// Anything short of success has to be an error.
+    /// For a task that has ended. Anything short of success has to be an error.
     pub fn answer(&self, id: &Id, task: &Object<'_>) -> Result<Vec<u8>, Error> {
-        let state = State::of(task).unwrap_or(State::UNSPECIFIED);
-        if state != State::COMPLETED || text::is_missing(task) {
-            let message = match state {
-                State::COMPLETED => text::NO_ANSWER.into(),
-                _ => format!("the task ended as {}. {}", state.label(), text::of_status(task)),
-            };
-            return Err(Error::own(
-                Code::INTERNAL_ERROR,
-                message.trim_end().into(),
-                "TASK_NOT_COMPLETED",
-                "legation",
-                json!({}),
-            ));
+        if let Some(why) = Answer::failure(task) {
+            return Err(Error::own(Code::INTERNAL_ERROR, why, "TASK_NOT_COMPLETED", "legation", json!({})));
         }
         let task_id = self.task_id.as_deref().map(Into::into).or(task.text("id"));
-        let result = json!({ "taskId": task_id, "status": "completed", "result": text::of_task(task) });
+        let result = json!({ "taskId": task_id, "status": "completed", "result": Answer::of_task(task) });
         Ok(jsonrpc::result_body(id, &Json::of(&result)))
     }
 }

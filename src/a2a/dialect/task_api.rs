@@ -35,6 +35,18 @@ pub fn read_send(body: &[u8], operation: Operation, returns_at_once: bool) -> Re
     Ok(Inbound::Model(operation, Json::Object(params).to_vec().into()))
 }
 
+/// The same, from a front that has taken its own request apart.
+pub fn send(
+    message: Value,
+    task_id: Option<String>,
+    context_id: Option<String>,
+    operation: Operation,
+    returns_at_once: bool,
+) -> Result<Inbound, ProtocolError> {
+    let body = json!({ "message": message, "taskId": task_id, "contextId": context_id });
+    read_send(body.to_string().as_bytes(), operation, returns_at_once)
+}
+
 pub fn about_task(operation: Operation, id: &str) -> Inbound {
     Inbound::Model(operation, json!({ "id": id }).to_string().into())
 }

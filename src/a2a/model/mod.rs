@@ -1,5 +1,6 @@
 //! What the proxy reads from the model, which is the JSON of A2A 1.0.
 
+pub mod answer;
 pub mod list_filter;
 pub mod refs;
 pub mod state;

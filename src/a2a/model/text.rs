@@ -1,34 +1,50 @@
-//! What a task says, for a reader that takes only text.
+//! What a message or an artifact says, for a reader that takes only text.
 
-use crate::a2a::State;
 use crate::a2a::json::{Json, Object};
-
-pub const NO_ANSWER: &str = "the agent completed the task without an answer";
-
-/// Whether a task claims success and has nothing to show for it.
-pub fn is_missing(task: &Object<'_>) -> bool {
-    let mut texts = objects(task, "artifacts").map(of_parts).chain([of_status(task)]);
-    State::of(task) == Some(State::COMPLETED) && texts.all(|text| text.trim().is_empty())
-}
-
-/// Its artifacts or, if it has none, its status message.
-pub fn of_task(task: &Object<'_>) -> String {
-    let artifacts: Vec<_> = objects(task, "artifacts").map(of_parts).collect();
-    if artifacts.is_empty() { of_status(task) } else { artifacts.join("\n") }
-}
 
 pub fn of_status(holder: &Object<'_>) -> String {
     holder.object("status").and_then(|status| status.object("message")).map(of_parts).unwrap_or_default()
 }
 
-/// Of a message or an artifact. Data is given as JSON, and a file by its name.
+/// Data is given as JSON, and a file by its name.
 pub fn of_parts(holder: &Object<'_>) -> String {
+    of_parts_with(holder, name_file)
+}
+
+pub fn of_parts_with(holder: &Object<'_>, show_file: fn(&Object<'_>) -> String) -> String {
     let text = |part: &Object<'_>| match (part.text("text"), part.get("data")) {
         (Some(text), _) => text.into_owned(),
         (_, Some(data)) => data.to_text(),
-        _ => format!("[file {}]", part.text("url").or(part.text("filename")).unwrap_or_default()),
+        _ => show_file(part),
     };
     objects(holder, "parts").map(text).collect::<Vec<_>>().join("\n")
+}
+
+pub fn name_file(part: &Object<'_>) -> String {
+    let name = ["url", "filename", "mediaType"].into_iter().find_map(|key| part.text(key).filter(|it| !it.is_empty()));
+    name.map_or_else(|| "[file]".into(), |name| format!("[file {name}]"))
+}
+
+/// In standard base64, if the part holds them. ProtoJSON also allows the alphabet for URLs, and no padding.
+pub fn file_bytes(part: &Object<'_>) -> Option<String> {
+    let mut digits = part.text("raw")?.replace('-', "+").replace('_', "/");
+    digits.retain(|digit| digit.is_ascii_alphanumeric() || "+/".contains(digit));
+    digits.extend(std::iter::repeat_n('=', digits.len().next_multiple_of(4) - digits.len()));
+    Some(digits)
+}
+
+/// Without its parameters, and safe to write into a URL.
+pub fn media_type(part: &Object<'_>) -> String {
+    let stated = part.text("mediaType").unwrap_or_default();
+    let essence = stated.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
+    let is_plain =
+        essence.contains('/') && essence.chars().all(|it| it.is_ascii_alphanumeric() || "/.+-_".contains(it));
+    if is_plain { essence } else { "application/octet-stream".into() }
+}
+
+/// Not SVG, which may hold a script.
+pub fn is_picture(media_type: &str) -> bool {
+    matches!(media_type, "image/png" | "image/jpeg" | "image/gif" | "image/webp")
 }
 
 pub fn objects<'o, 'a>(holder: &'o Object<'a>, key: &str) -> impl Iterator<Item = &'o Object<'a>> {

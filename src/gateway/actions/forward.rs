@@ -5,17 +5,15 @@ use std::time::Duration;
 
 use pingora_timeout::timeout;
 
+use super::aggregate::Events;
 use super::model::{self, context_for};
 use super::wait::until_settled;
-use crate::a2a::json::Json;
-use crate::a2a::{Aggregator, Code, Operation, ReplyFormat, State, Version};
-use crate::access::Overflow;
+use crate::a2a::{Code, Operation, ReplyFormat, State, Version};
 use crate::gateway::action::{CheckedRequest, Plan};
 use crate::gateway::reserve::Call;
 use crate::gateway::send_error::SendError;
 use crate::gateway::translator::Translator;
 use crate::gateway::{Content, Reason, Relay, Response, ResponseItem};
-use crate::upstream::UpstreamError;
 
 /// How long a stream's headers wait for its first event, so that an error can be given as one.
 const FIRST_EVENT_TIMEOUT: Duration = Duration::from_millis(250);
@@ -129,32 +127,15 @@ async fn aggregate(
     format: &ReplyFormat,
     relay: &mut Relay,
 ) -> Result<ResponseItem, SendError> {
-    let (mut aggregator, mut memory, max_bytes) =
-        (Aggregator::default(), call.client.account.memory(), call.guard.limits.max_response_bytes);
-    // The stream of a send that answers a question may open with that question.
-    while !aggregator.is_settled() || !plan.starts_task && aggregator.has_opening_question() {
-        let item = match relay.next_item().await? {
-            Some(item) => item,
-            None if aggregator.is_settled() => break,
-            None => return Err(UpstreamError::CutOff.into()),
-        };
-        let event = match model::result_of(Content::Whole(item))? {
-            Ok(event) => event,
-            Err(mut error) => {
-                // Such a code would say that nothing ran, and invite another send.
-                if relay.has_begun() && (error.code.is_refusal() || error.code.is_wrong_version()) {
-                    error.code = Code::INTERNAL_ERROR;
-                }
-                return Ok(ResponseItem::Error(error, None));
-            }
-        };
-        memory.force(event.len());
-        if memory.bytes() > max_bytes {
-            return Err(UpstreamError::Overflow(Overflow::TooLarge(max_bytes)).into());
+    let mut events = Events::new(&call.guard, plan.starts_task);
+    loop {
+        match events.add_next(relay, &mut |_| {}).await? {
+            Ok(true) => {}
+            Ok(false) => break,
+            Err(error) => return Ok(ResponseItem::Error(error, None)),
         }
-        aggregator.add(model::read(&event, Operation::SendStreaming)?).map_err(SendError::Malformed)?;
     }
-    let result = call.client.account.adopt(Json::Object(aggregator.finish()).to_vec());
+    let result = call.client.account.adopt(events.finish());
     Translator::of_model(Operation::Send, format, &call.client.account).own(result).await
 }
 

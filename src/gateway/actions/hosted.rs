@@ -14,11 +14,10 @@ use crate::access::offload;
 use crate::gateway::action::{HostedAction, Plan};
 use crate::gateway::reserve::Call;
 use crate::gateway::send_error::SendError;
-use crate::gateway::translator::Translator;
-use crate::gateway::{Content, ProxyError, Relay, Response};
+use crate::gateway::{ProxyError, Response};
 use crate::store::{Added, Task, TaskKind, Unavailable, Webhook};
 use crate::tasks::{self, Hosted, HostedTask, Outcome, OwnershipError, Registration, Run, shown};
-use crate::upstream::{Frame, Frames, Progress};
+use crate::upstream::{Frame, Progress};
 
 pub(super) async fn serve(call: Box<Call>, action: HostedAction) -> Result<Response, ProxyError> {
     let recorder = call.recorder.as_deref().ok_or(OwnershipError::NoSuchTask)?;
@@ -137,7 +136,7 @@ fn note(call: &Call, Task { id, context_id, state, .. }: &Task) {
 
 /// The working task, and then its end.
 fn follow(call: &Call, record: Task) -> Response {
-    let (hosted, account, limits) = (call.shared.hosted.clone(), call.client.account.clone(), call.guard.limits);
+    let (hosted, account) = (call.shared.hosted.clone(), call.client.account.clone());
     let opening = Frame::Message(call.as_send_result(&HostedTask::working(&record).json));
     let closing = async move {
         let task = hosted.ended(&record, &account).await?;
@@ -149,15 +148,7 @@ fn follow(call: &Call, record: Task) -> Response {
     };
     let frames =
         stream::iter([opening]).chain(closing.map(|events| stream::iter(events.unwrap_or_default())).flatten_stream());
-    let translator = Translator::of_model(call.request.operation, &call.request.format, &call.client.account);
-    // The send has its own limit, and its end is the next event.
-    let idle_timeout = limits.stream_idle_timeout + limits.request_timeout;
-    Response::of(Content::Stream(Box::new(Relay::new(
-        Box::new(Frames::Made(frames.boxed())),
-        translator,
-        false,
-        idle_timeout,
-    ))))
+    call.stream_of()(frames.boxed())
 }
 
 /// Gets, lists or deletes.

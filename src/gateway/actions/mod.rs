@@ -1,5 +1,6 @@
 //! One file for each thing that a call can do.
 
+mod aggregate;
 mod bridge;
 mod card;
 mod execute;
@@ -12,9 +13,11 @@ mod repeat;
 mod wait;
 mod webhook;
 
+pub(super) use aggregate::Events;
 use futures_util::future::BoxFuture;
-pub(super) use model::ask_about_task;
+pub(super) use model::{ask_about_task, read as read_result, result_of};
 pub(super) use once::keep_outcome;
+pub(super) use wait::latest_task;
 
 use super::action::Action;
 use super::reserve::Call;

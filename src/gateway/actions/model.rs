@@ -1,6 +1,7 @@
 //! For actions that read a result themselves, or write one. Both are in the model.
 
 use bytes::Bytes;
+use futures_util::stream::BoxStream;
 
 use crate::a2a::json::Object;
 use crate::a2a::{Error, Operation, Reply, ReplyFormat, Request, RequestRefs, sse};
@@ -9,9 +10,9 @@ use crate::gateway::client::AgentClient;
 use crate::gateway::reserve::Call;
 use crate::gateway::send_error::SendError;
 use crate::gateway::translator::Translator;
-use crate::gateway::{Content, ProxyError, Response, ResponseItem};
+use crate::gateway::{Content, ProxyError, Relay, Response, ResponseItem};
 use crate::tasks::Recorder;
-use crate::upstream::{Endpoint, UpstreamError};
+use crate::upstream::{Endpoint, Frame, Frames, UpstreamError};
 
 impl Call {
     /// Asks the agent for a task. `recorder` says at which replica.
@@ -37,6 +38,17 @@ impl Call {
         let translator = Translator::of_model(self.request.operation, &self.request.format, &self.client.account);
         translator.own(result).await.map(Response::whole)
     }
+
+    /// Gives the caller a stream of the proxy's own, whose frames are in the model.
+    pub(super) fn stream_of(&self) -> impl FnOnce(BoxStream<'static, Frame>) -> Response + use<> {
+        let translator = Translator::of_model(self.request.operation, &self.request.format, &self.client.account);
+        // What it waits for has a limit of its own, and is the next event.
+        let idle_timeout = self.guard.limits.stream_idle_timeout + self.guard.limits.request_timeout;
+        move |frames| {
+            let relay = Relay::new(Box::new(Frames::Made(frames)), translator, false, idle_timeout);
+            Response::of(Content::Stream(Box::new(relay)))
+        }
+    }
 }
 
 /// Makes a get or cancel of the proxy's own, at the endpoint that suits a caller with this `format`.
@@ -60,7 +72,7 @@ pub(super) fn context_for<'r>(endpoint: &Endpoint, recorder: &'r Recorder) -> Op
 }
 
 /// Of a reply that was asked for in the model.
-pub(super) fn result_of(content: Content) -> Result<Result<Bytes, Error>, SendError> {
+pub(in crate::gateway) fn result_of(content: Content) -> Result<Result<Bytes, Error>, SendError> {
     match content {
         Content::Whole(ResponseItem::Result(result)) => Ok(Ok(result)),
         Content::Whole(ResponseItem::Event(event)) => Ok(Ok(sse::data(&event).into_owned().into())),
@@ -70,7 +82,7 @@ pub(super) fn result_of(content: Content) -> Result<Result<Bytes, Error>, SendEr
 }
 
 /// Checks that it is a result of this operation, and takes it apart.
-pub(super) fn read(result: &[u8], operation: Operation) -> Result<Object<'static>, SendError> {
+pub(in crate::gateway) fn read(result: &[u8], operation: Operation) -> Result<Object<'static>, SendError> {
     let reply = Reply::new(ReplyFormat::model(operation).dialect, operation, result).map_err(SendError::Malformed)?;
     let result = reply.read().map_err(SendError::Malformed)?;
     result.map(Object::into_owned).map_err(|_| UpstreamError::Malformed("an error in place of a result").into())

@@ -7,15 +7,12 @@ use futures_util::{FutureExt, StreamExt, stream};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::model::result_of;
-use super::wait::until_settled;
-use crate::a2a::{Error, Operation, Reply, ReplyFormat, RequestRefs, TaskUpdate};
+use super::wait::latest_task;
+use crate::a2a::{Error, Operation, Reply, ReplyFormat, TaskUpdate};
 use crate::gateway::reserve::Call;
-use crate::gateway::translator::Translator;
-use crate::gateway::{Content, ProxyError, Reason, Relay, Response, ResponseItem};
-use crate::store::{RepeatBy, Task, TaskKind};
-use crate::tasks::{Recorder, TaskOwnership};
-use crate::upstream::{Frame, Frames};
+use crate::gateway::{ProxyError, Reason, Response, ResponseItem};
+use crate::store::{RepeatBy, Task};
+use crate::upstream::Frame;
 
 /// As `once.rs` writes it. A record whose process died has neither part.
 #[derive(Default, Deserialize)]
@@ -28,28 +25,21 @@ struct Kept<'a> {
     is_partial: bool,
 }
 
-pub(super) async fn answer(mut call: Box<Call>, first: Task) -> Result<Response, ProxyError> {
+pub(super) async fn answer(call: Box<Call>, first: Task) -> Result<Response, ProxyError> {
     if !call.request.operation.streams() {
-        return Ok(match collect(&mut call, first).await? {
+        return Ok(match collect(&call, first).await? {
             Ok(result) => call.reply(result).await?,
             Err(error) => Response::whole(ResponseItem::Error(error, None)),
         });
     }
     // As a stream at once, so that its caller gets heartbeats while it waits.
-    let translator = Translator::of_model(call.request.operation, &call.request.format, &call.client.account);
-    let limits = call.guard.limits;
+    let respond = call.stream_of();
     let event = async move {
-        let collected = collect(&mut call, first).await;
+        let collected = collect(&call, first).await;
         let collected = collected.unwrap_or_else(|error| Err(error.to_error(call.client.id.as_str())));
         stream::iter([collected.map_or_else(Frame::Status, Frame::Message)])
     };
-    let (frames, idle_timeout) = (event.flatten_stream().boxed(), limits.stream_idle_timeout + limits.request_timeout);
-    Ok(Response::of(Content::Stream(Box::new(Relay::new(
-        Box::new(Frames::Made(frames)),
-        translator,
-        false,
-        idle_timeout,
-    )))))
+    Ok(respond(event.flatten_stream().boxed()))
 }
 
 pub(super) fn first_was_not_sent() -> ProxyError {
@@ -60,7 +50,7 @@ pub(super) fn first_was_not_sent() -> ProxyError {
 }
 
 /// The result of a send, in the model.
-async fn collect(call: &mut Call, first: Task) -> Result<Result<Bytes, Error>, ProxyError> {
+async fn collect(call: &Call, first: Task) -> Result<Result<Bytes, Error>, ProxyError> {
     let unknown = || {
         let message = "this repeats a send whose outcome is unknown; that may have run, and this was not sent";
         ProxyError::new(Reason::OutcomeUnknown, message)
@@ -90,35 +80,18 @@ async fn collect(call: &mut Call, first: Task) -> Result<Result<Bytes, Error>, P
 }
 
 /// Brings a result up to date, if its caller would have waited for more. Also says whether that has come.
-async fn follow(call: &mut Call, result: Bytes, is_partial: bool) -> Result<(Bytes, bool), ProxyError> {
+async fn follow(call: &Call, result: Bytes, is_partial: bool) -> Result<(Bytes, bool), ProxyError> {
     let waits = is_partial || call.request.operation.streams() || !call.request.refs.returns_at_once;
     let Some(id) = note(call, &result).filter(|_| waits) else { return Ok((result, true)) };
-    let (shared, guard) = (call.shared.clone(), call.guard.clone());
-    call.recorder = None;
-    if TaskOwnership::is_kept_for(&guard.agent) {
-        let refs = RequestRefs { task_id: Some(id.clone()), task_ids: vec![id.clone()], ..RequestRefs::default() };
-        let ownership =
-            TaskOwnership::check(&shared.store, &guard.agent, &guard.identity, Operation::GetTask, &refs).await?;
-        call.recorder = Some(Box::new(Recorder::new(&shared.store, ownership, None)));
-    }
-    let record = call.recorder.as_ref().and_then(|it| it.ownership.task.as_ref());
-    let latest = match record.filter(|task| matches!(task.kind, TaskKind::Hosted { .. })) {
-        Some(record) => {
-            let ended = call.client.within_deadline(pin!(shared.hosted.ended(record, &call.client.account))).await?;
-            ended.map(|task| call.as_send_result(&task.json))
+    let latest = match latest_task(&call.shared, &call.guard, &call.client, &id).await? {
+        Some(task) => call.as_send_result(&task),
+        None if is_partial => {
+            let message =
+                "this repeats a stream, and the agent does not give its task; that has run, and this was not sent";
+            return Err(ProxyError::new(Reason::OutcomeUnknown, message));
         }
-        None => {
-            let known = Response { unsettled: Some(id), ..Response::whole(ResponseItem::Result(result.clone())) };
-            let followed = until_settled(call, &ReplyFormat::model(Operation::Send), known, || true).await?;
-            result_of(followed.content)?.ok()
-        }
+        None => result,
     };
-    let latest = latest.unwrap_or(result.clone());
-    if is_partial && latest.as_ptr() == result.as_ptr() {
-        let message =
-            "this repeats a stream, and the agent does not give its task; that has run, and this was not sent";
-        return Err(ProxyError::new(Reason::OutcomeUnknown, message));
-    }
     let has_settled = note(call, &latest).is_none();
     Ok((latest, has_settled))
 }

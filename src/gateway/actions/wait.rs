@@ -4,12 +4,18 @@ use std::pin::pin;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use bytes::Bytes;
 
-use crate::a2a::{Operation, Reply, ReplyFormat};
+use super::model::ask_about_task;
+use crate::a2a::{Operation, Reply, ReplyFormat, Request, RequestRefs};
+use crate::gateway::client::AgentClient;
 use crate::gateway::reserve::Call;
 use crate::gateway::send_error::SendError;
 use crate::gateway::translator::Translator;
-use crate::gateway::{Content, Response};
+use crate::gateway::{Content, ProxyError, Response};
+use crate::runtime::{CallGuard, SharedState};
+use crate::store::TaskKind;
+use crate::tasks::{Recorder, TaskOwnership};
 
 /// Each poll spends the agent's rate, so they grow rarer.
 const POLLS: ExponentialBuilder = ExponentialBuilder::new()
@@ -28,11 +34,47 @@ pub(super) async fn until_settled(
     is_wanted: impl Fn() -> bool,
 ) -> Result<Response, SendError> {
     let Some(id) = response.unsettled.take() else { return Ok(response) };
-    let (mut recorder, mut last, mut failures) = (call.read_recorder(), None, 0);
-    let poll = async {
+    let Some(task) = poll(&call.client, &call.request.format, call.read_recorder(), &id, is_wanted).await else {
+        return Ok(response);
+    };
+    let mut translator = Translator::of_model(Operation::Send, format, &call.client.account);
+    translator.drops_history = call.request.refs.wants_no_history;
+    Ok(Response { content: Content::Whole(translator.own(call.as_send_result(&task)).await?), ..response })
+}
+
+/// One of the caller's tasks, once it has ended or asks, or else as it was last seen. `None` if it never was.
+pub(in crate::gateway) async fn latest_task(
+    shared: &SharedState,
+    guard: &CallGuard,
+    client: &AgentClient,
+    id: &str,
+) -> Result<Option<Bytes>, ProxyError> {
+    let mut recorder = None;
+    if TaskOwnership::is_kept_for(&guard.agent) {
+        let refs = RequestRefs { task_id: Some(id.into()), task_ids: vec![id.into()], ..RequestRefs::default() };
+        let ownership =
+            TaskOwnership::check(&shared.store, &guard.agent, &guard.identity, Operation::GetTask, &refs).await?;
+        if let Some(record) = ownership.task.as_ref().filter(|task| matches!(task.kind, TaskKind::Hosted { .. })) {
+            let ended = client.within_deadline(pin!(shared.hosted.ended(record, &client.account))).await?;
+            return Ok(ended.map(|task| task.json));
+        }
+        recorder = Some(Box::new(Recorder::new(&shared.store, ownership, None)));
+    }
+    Ok(poll(client, &ReplyFormat::model(Operation::GetTask), recorder, id, || true).await)
+}
+
+async fn poll(
+    client: &AgentClient,
+    format: &ReplyFormat,
+    mut recorder: Option<Box<Recorder>>,
+    id: &str,
+    is_wanted: impl Fn() -> bool,
+) -> Option<Bytes> {
+    let (mut last, mut failures) = (None, 0);
+    let polls = async {
         for wait in POLLS.build().take_while(|_| is_wanted()) {
             tokio::time::sleep(wait).await;
-            match call.get_task(&id, &mut recorder).await {
+            match ask_about_task(client, Request::get_task(id), format, &mut recorder).await {
                 Ok(Ok(task)) if is_settled(&task) => return last = Some(task),
                 Ok(Ok(task)) => (last, failures) = (Some(task), 0),
                 // It has to wait for its caller or its rate.
@@ -42,11 +84,8 @@ pub(super) async fn until_settled(
             }
         }
     };
-    drop(call.client.within_deadline(pin!(poll)).await);
-    let Some(task) = last else { return Ok(response) };
-    let mut translator = Translator::of_model(Operation::Send, format, &call.client.account);
-    translator.drops_history = call.request.refs.wants_no_history;
-    Ok(Response { content: Content::Whole(translator.own(call.as_send_result(&task)).await?), ..response })
+    drop(client.within_deadline(pin!(polls)).await);
+    last
 }
 
 fn is_settled(task: &[u8]) -> bool {

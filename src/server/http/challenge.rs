@@ -5,7 +5,7 @@ use http::HeaderValue;
 use crate::gateway::{ProxyError, Reason};
 
 /// The value of `WWW-Authenticate`, if the refusal has to do with the token.
-pub fn challenge(refusal: &ProxyError, has_token: bool) -> Option<HeaderValue> {
+pub fn challenge(refusal: &ProxyError, has_token: bool, metadata: Option<&str>) -> Option<HeaderValue> {
     let error = match refusal.reason {
         Reason::Unauthenticated => "invalid_token",
         Reason::ScopeMissing | Reason::NotGranted => "insufficient_scope",
@@ -17,5 +17,10 @@ pub fn challenge(refusal: &ProxyError, has_token: bool) -> Option<HeaderValue> {
         Some(scope) => format!(r#"Bearer error="{error}", scope="{scope}""#),
         None => format!(r#"Bearer error="{error}""#),
     };
-    text.try_into().ok()
+    let separator = if has_token { "," } else { "" };
+    metadata
+        .into_iter()
+        .fold(text, |text, url| format!(r#"{text}{separator} resource_metadata="{url}""#))
+        .try_into()
+        .ok()
 }

@@ -11,7 +11,8 @@ use pingora_http::RequestHeader;
 use super::head::Head;
 use crate::config::ServerSection;
 
-const EXPOSED_HEADERS: &str = "A2A-Extensions, ETag, Retry-After, WWW-Authenticate, X-A2A-Extensions, X-Request-Id";
+const EXPOSED_HEADERS: &str =
+    "A2A-Extensions, ETag, Retry-After, WWW-Authenticate, X-A2A-Extensions, X-Request-Id, X-Should-Retry";
 
 pub enum Cors {
     Off,

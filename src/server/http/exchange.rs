@@ -227,7 +227,7 @@ impl<'a> Exchange<'a> {
         self.shared.metrics.count_refusal(refusal.reason.label());
         self.record.refusal = Some(refusal.reason.label());
         self.record.detail.clone_from(&refusal.detail);
-        self.challenge = challenge(refusal, self.record.token_fingerprint.is_some()).map(Box::new);
+        self.challenge = challenge(refusal, self.record.token_fingerprint.is_some(), None).map(Box::new);
         // A stream's status has gone out, and cannot tell of this.
         self.record.span.iter_mut().for_each(|span| span.has_failed |= self.answered);
         refusal.to_error(self.record.id.as_str())
@@ -237,6 +237,13 @@ impl<'a> Exchange<'a> {
     pub async fn refuse(&mut self, refusal: ProxyError, allow: &[&'static str]) {
         let (head, body) = self.plain_refusal(&refusal);
         self.respond(allow.iter().fold(head, |head, method| head.with_text(ALLOW, method)), JSON, body).await;
+    }
+
+    /// The same, with the URL of the metadata that says where a token comes from.
+    pub async fn refuse_pointing_to(&mut self, refusal: ProxyError, metadata: Option<&str>) {
+        let (head, body) = self.plain_refusal(&refusal);
+        self.challenge = challenge(&refusal, self.record.token_fingerprint.is_some(), metadata).map(Box::new);
+        self.respond(head, JSON, body).await;
     }
 
     /// Returns whether the response and the request have both ended cleanly.

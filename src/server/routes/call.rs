@@ -7,20 +7,19 @@
 use std::pin::pin;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::decode::CallRoute;
 use super::{encode, stream};
 use crate::a2a::ReplyFormat;
-use crate::gateway::{self, Content, ProxyError, Reserved};
-use crate::runtime::Snapshot;
+use crate::gateway::{self, Admitted, Content, Decoded, Intent, ProxyError, Reserved};
+use crate::runtime::{Epoch, Snapshot};
 use crate::server::http::batch;
 use crate::server::http::exchange::Exchange;
 use crate::telemetry::Span;
 
 pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>, route: CallRoute<'_>) {
     let (mut format, shape) = (route.reply_format(), route.result_shape());
-    if let Some(traces) = &snapshot.setup.config.traces {
-        exchange.record.span = Some(Box::new(Span::begin(&exchange.request().headers, traces.sample_percent.0)));
-    }
     let reserved = match prepare(exchange, &snapshot, route, &mut format).await {
         Ok(reserved) => reserved,
         Err(error) => return Box::pin(encode::refuse(exchange, &format, error)).await,
@@ -59,20 +58,51 @@ async fn prepare(
     route: CallRoute<'_>,
     format: &mut ReplyFormat,
 ) -> Result<Reserved, ProxyError> {
+    let (received, body) = receive(exchange, snapshot, route.intent()).await?;
+    // Undo the route's framing. `chat.rs` and `mcp.rs` do the same between these two steps.
+    let decoded = match body {
+        Ok(body) => route.decode(body, &received.admitted, &snapshot.setup.config).await,
+        Err(error) => Err(error),
+    };
+    reserve(exchange, snapshot, received, decoded, format).await
+}
+
+pub struct Received {
+    pub admitted: Admitted,
+    epoch: Epoch,
+}
+
+/// An error about the body is told only if the caller is within its rate.
+pub async fn receive(
+    exchange: &mut Exchange<'_>,
+    snapshot: &Snapshot,
+    intent: Intent<'_>,
+) -> Result<(Received, Result<Bytes, ProxyError>), ProxyError> {
     let (shared, config, epoch) = (exchange.shared, &snapshot.setup.config, snapshot.epoch());
+    if let Some(traces) = &config.traces {
+        exchange.record.span = Some(Box::new(Span::begin(&exchange.request().headers, traces.sample_percent.0)));
+    }
 
     // Authenticate: whose token it is.
     let principal = exchange.authenticate(snapshot).await?;
 
     // Admit, by the head alone: the origin, the grant and the caller's rate.
     let (request, record) = exchange.request_and_record();
-    let admitted = gateway::admit(snapshot, &shared.store, principal, route.intent(), &request.headers, record).await?;
+    let admitted = gateway::admit(snapshot, &shared.store, principal, intent, &request.headers, record).await?;
 
-    // Read the body, within its limits and the caller's share of memory, and undo the route's framing.
-    let decoded = match exchange.read_body(admitted.body_buffer(), config).await {
-        Ok(body) => route.decode(body, &admitted, config).await,
-        Err(error) => Err(error),
-    };
+    // Read the body, within its limits and the caller's share of memory.
+    let body = exchange.read_body(admitted.body_buffer(), config).await;
+    Ok((Received { admitted, epoch }, body))
+}
+
+pub async fn reserve(
+    exchange: &mut Exchange<'_>,
+    snapshot: &Snapshot,
+    Received { admitted, epoch }: Received,
+    decoded: Result<Decoded, ProxyError>,
+    format: &mut ReplyFormat,
+) -> Result<Reserved, ProxyError> {
+    let shared = exchange.shared;
     let call = admitted.with_body(decoded, &shared.store).await?;
 
     // Decide, by reading only: that it means one thing, the scope, the owner of each id, and the action.

@@ -78,7 +78,7 @@ impl CallRoute<'_> {
             }
             Self::Task { id, operation } => (task_api::about_task(operation, &id), Addressee::OfTask(id), true),
         };
-        Ok(Decoded { inbound, addressee, needs_record })
+        Ok(Decoded { needs_record, ..Decoded::new(inbound, addressee) })
     }
 }
 
@@ -94,5 +94,5 @@ async fn decode_grpc(operation: Operation, body: Bytes, config: &Config) -> Resu
     let (inbound, tenant) = offload(bytes, move || Inbound::from_grpc(operation, &body[grpc::PREFIX_BYTES..])).await?;
     let name = Some(tenant).filter(|it| !it.is_empty()).or_else(|| config.catalog.default_agent.clone());
     let name = name.ok_or_else(|| ProxyError::new(Reason::NotFound, "name the agent in `tenant`, as its card does"))?;
-    Ok(Decoded { inbound, addressee: Addressee::InBody { name, bytes }, needs_record: false })
+    Ok(Decoded::new(inbound, Addressee::InBody { name, bytes }))
 }

@@ -2,10 +2,12 @@
 
 pub mod admin;
 mod call;
+mod chat;
 mod decode;
 mod documents;
 mod encode;
 mod hooks;
+mod mcp;
 mod page;
 mod pair;
 pub mod path;

@@ -1,7 +1,7 @@
 //! Reads a path. Nothing in it is decoded, and any other spelling is no route. The one exception is the
 //! doubled slash of a client that appends a path to a URL with a final slash.
 
-use super::{pair, task_api};
+use super::{mcp, pair, task_api};
 use crate::a2a::{jsonrpc, rest};
 use crate::catalog::{AI_CATALOG_PATH, ARD_PATH, CATALOG_PATH, KEY_SET_PATH, Listing};
 use crate::tasks::RELAY_PATH;
@@ -27,6 +27,12 @@ pub enum Route<'a> {
     Api(task_api::Route<'a>),
     /// A key of the webhook relay.
     Hook(&'a str),
+    Mcp,
+    /// Where an MCP client can get a token.
+    ResourceMetadata,
+    /// All of them, or one by its name.
+    Models(Option<&'a str>),
+    Chat,
 }
 
 impl<'a> Route<'a> {
@@ -49,6 +55,14 @@ impl<'a> Route<'a> {
             "/search" | "/ard/search" => Self::Search,
             "/explore" | "/ard/explore" => Self::Explore,
             KEY_SET_PATH => Self::KeySet,
+            "/mcp" | "/mcp/" => Self::Mcp,
+            "/v1/chat/completions" => Self::Chat,
+            "/v1/models" => Self::Models(None),
+            _ if let Some(name) = path.strip_prefix("/v1/models/") => Self::Models(Some(name)),
+            // RFC 9728 puts the resource's whole path after it, and so any prefix too.
+            _ if path.strip_prefix(mcp::METADATA_PATH).is_some_and(|it| it.is_empty() || it.ends_with("/mcp")) => {
+                Self::ResourceMetadata
+            }
             "/pair" => Self::Pair(pair::Form::Header),
             "/api/pair" => Self::Pair(pair::Form::Body),
             "/agents" | "/agents/" => Self::Listing(Listing::Agents),

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::call;
 use super::decode::CallRoute;
 use super::path::Route;
-use super::{documents, hooks, page, pair, probes, registry, search};
+use super::{chat, documents, hooks, mcp, page, pair, probes, registry, search};
 use crate::a2a::sse;
 use crate::a2a::{grpc, rest};
 use crate::catalog::{Document, Listing};
@@ -49,7 +49,21 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>) {
         Some(route @ Route::Entry(_)) if method == Method::GET => {
             return Box::pin(registry::answer(exchange, &snapshot, route)).await;
         }
-        Some(Route::Call(_) | Route::Hook(_) | Route::Pair(_) | Route::Search | Route::Explore) => Err(vec!["POST"]),
+        Some(Route::Mcp) if method == Method::POST => return Box::pin(mcp::answer(exchange, snapshot)).await,
+        Some(Route::Chat) if method == Method::POST => return Box::pin(chat::complete(exchange, snapshot)).await,
+        Some(Route::Models(name)) if method == Method::GET => {
+            return Box::pin(chat::models(exchange, &snapshot, name)).await;
+        }
+        Some(
+            Route::Call(_)
+            | Route::Hook(_)
+            | Route::Pair(_)
+            | Route::Search
+            | Route::Explore
+            | Route::Mcp
+            | Route::Chat,
+        ) => Err(vec!["POST"]),
+        Some(Route::Models(_)) => Err(vec!["GET"]),
         Some(Route::Api(route)) => route.call_route(method, exchange.accepts(sse::CONTENT_TYPE)),
         Some(Route::Rest(agent, path)) => {
             rest::Route::find(method, path, uri.query()).map(|route| CallRoute::Rest { agent, route })
@@ -108,6 +122,9 @@ async fn answer_other(
         Some(Route::KeySet) if reads => {
             let keys = config.signing_key.as_ref().map(|key| Document::render(&json!({ "keys": [key.public] })));
             ("GetKeys", keys.ok_or_else(|| not_found("this proxy signs no cards")))
+        }
+        Some(Route::ResourceMetadata) if reads => {
+            ("GetResourceMetadata", mcp::metadata(config).ok_or_else(|| not_found("this proxy trusts no issuer")))
         }
         Some(Route::Root) if reads => return page::catalog(exchange, config).await,
         Some(Route::Listing(listing)) if reads => {

@@ -42,18 +42,23 @@ impl Query {
         for (key, value) in url::form_urlencoded::parse(query.as_bytes()) {
             match &*key {
                 "q" => text = value.into(),
-                "tag" => tags.extend(Some(value.trim().to_lowercase()).filter(|tag| !tag.is_empty())),
+                "tag" => tags.push(value.into()),
                 "limit" => limit = value.parse().ok(),
                 _ => continue,
             }
             asks = true;
         }
+        asks.then(|| Self::new(text, tags, limit)).transpose()
+    }
+
+    pub fn new(text: String, tags: Vec<String>, limit: Option<usize>) -> Result<Self, ProxyError> {
+        let tags = Vec::from_iter(tags.iter().map(|tag| tag.trim().to_lowercase()).filter(|tag| !tag.is_empty()));
         let is_bounded = text.len() <= MAX_QUERY_BYTES && tags.len() <= MAX_TAGS;
         let limit = limit.filter(|limit| is_bounded && *limit <= MAX_LIMIT).ok_or_else(|| {
             let limits = format!("a `q` of {MAX_QUERY_BYTES} bytes, {MAX_TAGS} tags and a `limit` of {MAX_LIMIT}");
             ProxyError::new(Reason::BadRequest, format!("a search may have at most {limits}, which is a whole number"))
         })?;
-        Ok(asks.then_some(Self { text, tags, limit }))
+        Ok(Self { text, tags, limit })
     }
 
     pub fn results(&self, snapshot: &Snapshot, caller: Option<&Caller>) -> Document {
@@ -62,14 +67,19 @@ impl Query {
         });
         let hits = catalog::search(tagged, &self.text);
         let item = |Hit { agent, served, score }: &Hit<'_>| {
-            let skills = served
-                .card
-                .skills
-                .iter()
-                .map(|it| json!({ "id": it.id, "name": it.name, "description": it.description }));
+            let skills = served.card.skills.iter().map(
+                |it| json!({ "id": it.id, "name": it.name, "description": it.description, "examples": it.examples }),
+            );
             let mut item = catalog::item(agent, &served.card, &snapshot.setup.config.public_url);
             (item["score"], item["streaming"]) = (json!(score), json!(served.card.streaming));
             (item["tags"], item["skills"]) = (json!(agent.tags()), skills.collect());
+            // By it the page knows whether it can afford requests of its own.
+            let bursts = caller.into_iter().flat_map(|caller| agent.policies().chain([&caller.policy]));
+            bursts
+                .filter_map(|policy| Some(policy.rate()?.burst))
+                .min()
+                .into_iter()
+                .for_each(|burst| item["burst"] = json!(burst));
             item
         };
         Document::render(

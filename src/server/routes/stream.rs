@@ -9,7 +9,7 @@ use super::encode;
 use crate::a2a::sse;
 use crate::a2a::{Dialect, ReplyFormat};
 use crate::gateway::{IdleTimer, ProxyError, Relay, ResponseItem};
-use crate::runtime::CallGuard;
+use crate::runtime::{CallGuard, SharedState};
 use crate::server::http::exchange::{Exchange, Gone};
 use crate::server::http::head::Head;
 
@@ -22,7 +22,7 @@ pub async fn relay(
     heartbeat: Duration,
 ) -> Result<(), Gone> {
     let shared = exchange.shared;
-    let _open = OpenStream::count(&shared.metrics.open_streams);
+    let _open = OpenStream::count(shared);
     encode::open(exchange, head, format).await?;
     let refusal = tokio::select! {
         biased;
@@ -74,16 +74,16 @@ async fn copy(
     }
 }
 
-struct OpenStream<'a>(&'a IntGauge);
+pub struct OpenStream(IntGauge);
 
-impl<'a> OpenStream<'a> {
-    fn count(gauge: &'a IntGauge) -> Self {
-        gauge.inc();
-        Self(gauge)
+impl OpenStream {
+    pub fn count(shared: &SharedState) -> Self {
+        shared.metrics.open_streams.inc();
+        Self(shared.metrics.open_streams.clone())
     }
 }
 
-impl Drop for OpenStream<'_> {
+impl Drop for OpenStream {
     fn drop(&mut self) {
         self.0.dec();
     }

@@ -9,11 +9,11 @@ use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use reqwest::{Certificate, Client, ClientBuilder, Method, RequestBuilder};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::pki::install_ring;
-use super::{Answer, Events, Mock, PATIENCE, Seen, TESTER, eventually, send_streaming, source};
+use super::{Answer, Events, Mock, PATIENCE, Seen, TESTER, eventually, rpc, send_streaming, source};
 
 pub const TOKEN: &str = "test-token";
 
@@ -173,6 +173,17 @@ impl Proxy {
     /// A call without its token or body.
     pub fn post(&self, agent: &str) -> RequestBuilder {
         self.request(Method::POST, &format!("/a2a/{agent}"))
+    }
+
+    /// A request to `/mcp`, without its token.
+    pub fn mcp(&self, method: &str, params: Value) -> RequestBuilder {
+        self.request(Method::POST, "/mcp")
+            .header("accept", "application/json, text/event-stream")
+            .json(&rpc(method, params))
+    }
+
+    pub fn tool(&self, name: &str, arguments: Value) -> RequestBuilder {
+        self.mcp("tools/call", json!({ "name": name, "arguments": arguments }))
     }
 
     pub async fn call(&self, agent: &str, body: &Value) -> Answer {

@@ -1,9 +1,8 @@
-//! The status page, rendered on the server. It has no script, and reloads itself.
+//! The status page, rendered on the server. Its script only fetches it again.
 
 use http::StatusCode;
-use http::header::REFRESH;
 
-use super::{escape, serve, usage};
+use super::{STATUS_SCRIPT, escape, serve, usage};
 use crate::runtime::{Figures, QuotaStatus, SourceStatus, Status, TokenStatus};
 use crate::server::http::exchange::Exchange;
 use crate::server::http::head::Head;
@@ -30,13 +29,18 @@ pub async fn status(exchange: &mut Exchange<'_>) {
     let refusals = status.traffic.refusals.iter().map(|(reason, count)| [escape(reason), count.to_string()]);
     let text = |cell: String| escape(&cell);
     let body = format!(
-        r#"<header><div><h1>legation status</h1><p class="muted">{url} · version {version} · config read {at}</p></div></header>
-<main class="stack"><div class="figures">{figures}</div>{problems}{sources}
+        r#"<p id="stale" class="panel notice bad" role="alert" hidden>The proxy does not answer. This is what it last said.</p>
+<div id="status"><header><div><h1>legation status</h1><p class="muted">{url} · version {version} · config read {at}</p></div></header>
+<main class="stack">{rejected}<div class="figures">{figures}</div>{problems}{sources}
 <div class="columns">{chart}{usage}</div><div class="columns">{quotas}{tokens}</div><div class="columns">{refusals}{traffic}</div>
-<p><a href="status">As JSON</a> · <a href="metrics">Metrics</a></p></main>"#,
+<p><a href="status">As JSON</a> · <a href="metrics">Metrics</a></p></main></div>"#,
         url = escape(&status.public_url),
         version = escape(&status.version),
-        at = status.last_reload.at.format("%F %T UTC"),
+        at = status.last_reload.serving_since().format("%F %T UTC"),
+        rejected = match status.last_reload.rejection() {
+            Some(text) => format!(r#"<p class="panel wait">{}</p>"#, escape(&text)),
+            None => "<p hidden></p>".into(),
+        },
         figures = figures.concat(),
         problems = table("Needs attention", ["What", "Why"], problems),
         sources =
@@ -48,7 +52,7 @@ pub async fn status(exchange: &mut Exchange<'_>) {
         traffic = table("Requests since the start", ["Agent", "All", "4xx", "5xx"], traffic),
         refusals = table("Refusals", ["Reason", "Count"], refusals),
     );
-    serve(exchange, Head::new(StatusCode::OK).with_text(REFRESH, "10"), "legation status", &body).await;
+    serve(exchange, Head::new(StatusCode::OK), "legation status", &body, STATUS_SCRIPT).await;
 }
 
 fn source(source: &SourceStatus) -> [String; 5] {
@@ -67,8 +71,10 @@ fn toned(class: &str, text: &str) -> String {
 
 /// Cells are HTML.
 fn table<const N: usize>(title: &str, heads: [&str; N], mut rows: impl Iterator<Item = [String; N]>) -> String {
-    let body: String =
-        rows.by_ref().take(MAX_ROWS).map(|row| format!("<tr><td>{}</td></tr>", row.join("</td><td>"))).collect();
+    // A phone shows each cell on a line of its own, after its label.
+    let cell = |(head, cell): (&&str, String)| format!(r#"<td data-label="{head}">{cell}</td>"#);
+    let row = |row: [String; N]| format!("<tr>{}</tr>", String::from_iter(heads.iter().zip(row).map(cell)));
+    let body: String = rows.by_ref().take(MAX_ROWS).map(row).collect();
     let more = if rows.next().is_some() { r#"<p class="muted">The rest are in the JSON.</p>"# } else { "" };
     let content = match body.is_empty() {
         true => r#"<p class="muted">Nothing.</p>"#.into(),
