@@ -89,6 +89,17 @@ pub fn version_03() -> Router {
     Router::new().route(CARD, get(Json(card))).route("/", post(call))
 }
 
+/// Stands for an agent that does something risky.
+pub fn deployer() -> Router {
+    let mut card = card("Deploy", "Pretends to deploy what you name", "deploy");
+    card["supportedInterfaces"] = json!([interface("/rpc", "JSONRPC")]);
+    card["skills"][0]["examples"] = json!(["version 2.1 to production"]);
+    let call = async |Json(call): Json<Value>| {
+        reply(&call, "SendMessage", json!({ "task": finished_task(&format!("Deployed {}.", text(&call))) }))
+    };
+    Router::new().route(CARD, get(Json(card))).route("/rpc", post(call))
+}
+
 fn card(name: &str, description: &str, skill: &str) -> Value {
     json!({
         "name": name,

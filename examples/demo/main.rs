@@ -1,4 +1,4 @@
-//! Three small deployments on loopback, and the real proxy in front of them.
+//! Four small deployments on loopback, and the real proxy in front of them.
 //!
 //! Run it with `cargo run --example demo`.
 
@@ -7,9 +7,11 @@ mod agents;
 use std::net::TcpListener;
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 use std::{fs, io};
 
 use axum::Router;
+use serde_json::json;
 use tokio::runtime::Runtime;
 
 fn main() -> io::Result<ExitCode> {
@@ -19,13 +21,31 @@ fn main() -> io::Result<ExitCode> {
         .replace("@PORT@", &port.to_string())
         .replace("@ADMIN_PORT@", &admin_port.to_string())
         .replace("@TEAM@", &serve(&runtime, agents::zeroclaw_style())?)
+        .replace("@DEPLOY@", &serve(&runtime, agents::deployer())?)
         .replace("@POET@", &serve(&runtime, agents::streaming())?)
         .replace("@LEGACY@", &serve(&runtime, agents::version_03())?);
     let folder = tempfile::Builder::new().prefix("legation-demo-").tempdir()?;
     let path = folder.path().join("legation.toml");
     fs::write(&path, config)?;
     print_tour(&format!("http://127.0.0.1:{port}"), admin_port, &path);
+    runtime.spawn(send_as_colleague(format!("http://127.0.0.1:{port}")));
     Ok(legation::main([Path::new("legation"), Path::new("run"), Path::new("--config"), &path]))
+}
+
+/// So that the inbox has something in it from the start.
+async fn send_as_colleague(url: String) {
+    #[expect(deprecated, reason = "the alternative to ring needs cmake")]
+    drop(rustls::crypto::ring::default_provider().install_default());
+    let Ok(client) = reqwest::Client::builder().no_proxy().tls_certs_only([]).build() else { return };
+    let send = json!({ "message": "version 2.1 to production" });
+    for _ in 0..100 {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        let request =
+            client.post(format!("{url}/api/a2a/sessions/deploy/tasks")).bearer_auth("other-token").json(&send);
+        if request.send().await.is_ok_and(|response| response.status().is_success()) {
+            return;
+        }
+    }
 }
 
 /// The usual port if it is free, else any.
@@ -56,7 +76,7 @@ fn print_tour(url: &str, admin_port: u16, config: &Path) {
     let get = |url: String| format!("curl -s -w '\\n' {url}");
     let list_as = |token| get(format!("{url}/a2a/poet/tasks -H 'Authorization: Bearer {token}'"));
     let steps = [
-        ("One catalog for three deployments", get(format!("{url}/.well-known/agents-card.json"))),
+        ("One catalog for four deployments", get(format!("{url}/.well-known/agents-card.json"))),
         ("A card, with the proxy's URL in it", get(format!("{url}/a2a/poet/.well-known/agent-card.json"))),
         ("Call one agent of the ZeroClaw-style peer", call("team.shout", "SendMessage", v1)),
         ("Stream from the 1.0 agent", call("poet", "SendStreamingMessage", v1)),
@@ -67,11 +87,15 @@ fn print_tour(url: &str, admin_port: u16, config: &Path) {
         ("Another caller sees none of them", list_as("other-token")),
         ("Stream from an agent that cannot", call("team.shout", "SendStreamingMessage", v1)),
         ("Start a task with the plain API", post("api/a2a/sessions/team.count/tasks", r#"{"message":"hello world"}"#)),
+        (
+            "See the send that waits for your approval",
+            get(format!("{url}/approvals -H 'Authorization: Bearer demo-token'")),
+        ),
         ("Be refused, for want of a token", get(format!("-X POST {url}/a2a/poet"))),
         ("See each source's health", get(format!("http://127.0.0.1:{admin_port}/status"))),
     ];
     println!(
-        "\nlegation is serving at {url}. Open that in a browser, where the token is demo-token,\nor paste these into another terminal.\n"
+        "\nlegation is serving at {url}. Open that in a browser, where the token is demo-token.\nA colleague's send waits there for your approval. Or paste these into another terminal.\n"
     );
     for (title, command) in steps {
         println!("# {title}\n{command}\n");

@@ -148,7 +148,7 @@ impl ProtocolError {
 }
 
 /// An error as a caller gets it, from an agent or from the proxy.
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 pub struct Error {
     pub code: Code,
     #[serde(default, deserialize_with = "text_or_null")]

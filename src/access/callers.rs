@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::pairing::TOKEN_PREFIX;
 use super::{Accounts, AuthError, Identity, Issuers, Limiters, Pairings, TokenHash};
 use crate::config::{ANONYMOUS, Aliases, Caller, Config, Diagnostics, Inputs};
-use crate::store::Store;
+use crate::store::{Credential, Store};
 
 pub struct Callers {
     by_token: HashMap<TokenHash, Arc<Identity>>,
@@ -113,6 +113,10 @@ impl Callers {
         if !token.starts_with(TOKEN_PREFIX.as_bytes()) {
             return self.issuers.identify(token, hash).await;
         }
+        self.identify_paired(hash, store).await
+    }
+
+    async fn identify_paired(&self, hash: TokenHash, store: &Store) -> Result<Arc<Identity>, AuthError> {
         // Another proxy may have issued it a moment ago.
         if !self.pairings.is_current() || self.pairings.caller_of(hash).is_none() {
             self.pairings.refresh(store).await.map_err(|cause| AuthError::Uncheckable(cause.to_string()))?;
@@ -129,6 +133,18 @@ impl Callers {
             (None, token) => self.identify(token).ok().or_else(|| self.paired(token?)),
         };
         now.filter(|now| now.is(&identity.owner))
+    }
+
+    /// The same for a held send, whose caller's request is long over.
+    pub async fn recall(&self, credential: &Credential, store: &Store) -> Result<Arc<Identity>, AuthError> {
+        let token =
+            credential.token_hash.as_deref().map(TokenHash::from_config).transpose().map_err(|_| AuthError::Unknown)?;
+        let identity = match (&credential.jwt, token, self.identify(token)) {
+            (Some((claims, key)), Some(token), _) => Arc::new(self.issuers.recall(token, claims, key)?),
+            (None, Some(token), Err(AuthError::Unknown)) => self.identify_paired(token, store).await?,
+            (.., identity) => identity?,
+        };
+        Some(identity).filter(|it| it.is(&credential.owner)).ok_or(AuthError::Unknown)
     }
 
     /// The fingerprint and the caller of each token in the config.

@@ -9,6 +9,7 @@ use super::claims::Verified;
 use super::{Account, Limiter, TokenHash};
 use crate::a2a::Operation;
 use crate::config::{Caller, Scope};
+use crate::store::Credential;
 
 #[derive(Clone)]
 pub struct Identity {
@@ -69,6 +70,19 @@ impl Identity {
     /// Those of a JWT, by which its caller can be found again without the token.
     pub fn claims(&self) -> Option<&Value> {
         self.jwt.as_ref().map(|jwt| &jwt.claims)
+    }
+
+    pub fn credential(&self) -> Credential {
+        let jwt = self.jwt.as_ref().map(|jwt| (jwt.claims.clone(), jwt.key.fingerprint()));
+        Credential { owner: self.owner.clone(), token_hash: self.token.map(TokenHash::to_config), jwt }
+    }
+
+    /// Two JWTs are one person's by their subject, whichever callers they stand for. Any other token may be anyone's in its caller.
+    pub fn may_be(&self, other: &Credential) -> bool {
+        match (self.claims(), &other.jwt) {
+            (Some(own), Some((others, _))) => ["iss", "sub"].iter().all(|claim| own[claim] == others[claim]),
+            _ => self.caller.aliases.callers.are_same(&self.caller.name, other.caller()),
+        }
     }
 
     pub(super) fn unless_expired(self: &Arc<Self>) -> Result<Arc<Self>, AuthError> {

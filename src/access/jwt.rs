@@ -91,6 +91,18 @@ impl Issuers {
         Ok(Identity { token: Some(jwt.hash), expires, jwt: Some(jwt.clone()), ..member })
     }
 
+    /// For a token that was verified earlier, by the key with this fingerprint.
+    pub(super) fn recall(&self, hash: TokenHash, claims: &Value, key: &str) -> Result<Identity, AuthError> {
+        let Trusted { issuer, keyring, .. } = self.addressed_by(claims)?;
+        check_arrived(issuer, keyring)?;
+        let key = keyring
+            .keys()
+            .into_iter()
+            .find(|it| it.fingerprint() == key)
+            .ok_or_else(|| refused("its key was withdrawn"))?;
+        self.identity_of(&Arc::new(Verified { hash, claims: claims.clone(), keyring: keyring.clone(), key }))
+    }
+
     /// The caller that stands for these claims, even if it is disabled.
     pub(super) fn member_for(&self, claims: &Value) -> Result<Identity, AuthError> {
         let trusted = self.addressed_by(claims)?;
@@ -134,9 +146,7 @@ impl Issuers {
         if candidates().next().is_none() {
             keyring.ask_again().await;
         }
-        if !keyring.has_arrived() {
-            return Err(AuthError::Uncheckable(format!("the keys of the issuer `{}` have not arrived", issuer.name)));
-        }
+        check_arrived(issuer, keyring)?;
         let mut validation = Validation::new(*alg);
         (validation.validate_nbf, validation.validate_aud, validation.leeway) = (true, false, LEEWAY_SECS);
         let mut refusal = refused("the issuer has no key with its id and algorithm");
@@ -162,6 +172,11 @@ impl Issuers {
 }
 
 /// Its header is JSON, which nearly always starts with `{"` but may have white space anywhere.
+fn check_arrived(issuer: &Issuer, keyring: &Keyring) -> Result<(), AuthError> {
+    let missing = || AuthError::Uncheckable(format!("the keys of the issuer `{}` have not arrived", issuer.name));
+    keyring.has_arrived().then_some(()).ok_or_else(missing)
+}
+
 fn may_be_jwt(token: &[u8]) -> bool {
     token.starts_with(b"ey") || token.split(|byte| *byte == b'.').count() == 3
 }

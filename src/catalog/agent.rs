@@ -13,7 +13,7 @@ use super::search::index::Terms;
 use crate::a2a::card::Card;
 use crate::a2a::{Dialect, MAX_HOPS, Version};
 use crate::access::Limiter;
-use crate::config::{Caller, CardAccess, Config, Exposure, Policy};
+use crate::config::{Caller, CardAccess, Config, Exposure, Lifecycle, Policy};
 use crate::upstream::{Endpoint, Endpoints, Upstream};
 
 pub struct Agent {
@@ -66,6 +66,11 @@ impl Agent {
 
     pub fn policies(&self) -> impl Iterator<Item = &Policy> {
         [&self.upstream.source.policy].into_iter().chain(&self.exposure.policy)
+    }
+
+    /// Whether it keeps nothing of a context that it has named. ZeroClaw names its own in this way, and may refuse them.
+    pub fn forgets(&self, context_id: &str) -> bool {
+        self.upstream.source.lifecycle == Lifecycle::Proxy || !self.streams() && context_id.starts_with("a2a_")
     }
 
     pub fn streams(&self) -> bool {

@@ -1,11 +1,13 @@
 //! `legation check`: the same build as a start or a reload. Only `--probe` uses the network.
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::Args;
 use serde_json::json;
 
+use super::access::{self, Change};
 use super::{ConfigFile, Errors, Format, counted, status, terminal};
 use crate::catalog::Catalog;
 use crate::config::{self, Config, Diagnostic, Inputs, Kind};
@@ -24,20 +26,25 @@ pub struct Check {
     /// Also contact every published source, and fail if one does
     #[arg(long)]
     probe: bool,
+    /// Show who gains and who loses what, since this earlier config
+    #[arg(long, value_name = "OLD")]
+    against: Option<PathBuf>,
     #[command(flatten)]
     format: Format,
 }
 
-pub async fn check(Check { file, strict, probe, format }: Check) -> Result<(), Errors> {
-    let report = |errors: &[String], warnings: &[String], sources: &[SourceStatus]| {
-        let report = json!({ "ok": errors.is_empty(), "errors": errors, "warnings": warnings, "sources": sources });
+pub async fn check(Check { file, strict, probe, against, format }: Check) -> Result<(), Errors> {
+    let report = |errors: &[String], warnings: &[String], sources: &[SourceStatus], changes: Option<&[Change]>| {
+        let mut report = json!({ "ok": errors.is_empty(), "errors": errors, "warnings": warnings, "sources": sources });
+        changes.into_iter().for_each(|changes| report["changes"] = json!(changes));
         terminal::print_json(&format!("{report:#}"))
     };
     let mut inputs = Inputs::default();
-    let config = match config::load(&file.config, None, &mut inputs) {
-        Ok(config) => Arc::new(config),
+    let old = against.map(|path| config::load_for_review(&path, &mut Inputs::default())).transpose();
+    let (old, config) = match old.and_then(|old| Ok((old, config::load_for_review(&file.config, &mut inputs)?))) {
+        Ok((old, config)) => (old, Arc::new(config)),
         Err(errors) if format.json => {
-            return report(&errors.lines(), &[], &[]).map_err(Into::into).and(Err(errors.into()));
+            return report(&errors.lines(), &[], &[], None).map_err(Into::into).and(Err(errors.into()));
         }
         Err(errors) => return Err(errors.into()),
     };
@@ -51,13 +58,16 @@ pub async fn check(Check { file, strict, probe, format }: Check) -> Result<(), E
     let mut warnings = setup.warnings_with(&catalog);
     warnings.extend(unoffered_grants(&config, &catalog));
     let failing = sources.iter().filter(|it| it.has_failed()).count();
-    let mut errors = Vec::from_iter((failing > 0).then(|| format!("{} failed the probe", counted(failing, "source"))));
+    let (mut errors, changes) =
+        ([config.breaches.lines(), config.shortfalls.lines()].concat(), old.map(|old| access::changes(&old, &config)));
+    errors.extend((failing > 0).then(|| format!("{} failed the probe", counted(failing, "source"))));
     if strict && !warnings.is_empty() {
         errors.push(format!("--strict allows no warning, and found {}", counted(warnings.count(), "warning")));
     }
     if format.json {
-        report(&errors, &warnings.lines(), &sources)?;
+        report(&errors, &warnings.lines(), &sources, changes.as_deref())?;
     } else {
+        changes.as_deref().map_or(Ok(()), access::print_changes)?;
         warnings.lines().iter().try_for_each(|warning| writeln!(io::stderr(), "warning: {warning}"))?;
         if probe {
             status::print(&sources, sources.iter().flat_map(SourceStatus::problems))?;

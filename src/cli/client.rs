@@ -18,7 +18,7 @@ use crate::a2a::{Aggregator, Answer, State, TaskUpdate};
 use crate::access::random_hex;
 use crate::config::{Address, is_valid_name, read_token};
 use crate::egress::Dialer;
-use crate::mcp::Message;
+use crate::mcp::{MAX_DISCOVERED, Message};
 use crate::upstream::{Body, Frame, Frames, HttpClient, Progress, UpstreamError};
 
 /// For a request that starts no work.
@@ -79,24 +79,24 @@ impl Client {
             .extend_pairs(tags.iter().map(|tag| ("tag", tag)))
             .finish();
         let found: Value =
-            serde_json::from_slice(&self.fetch("GET", &format!("/agents?{form}")).await?).unwrap_or_default();
+            serde_json::from_slice(&self.fetch(&format!("/agents?{form}"), None).await?).unwrap_or_default();
         found["agents"].is_array().then_some(found).ok_or_else(|| self.not_a_proxy())
     }
 
     pub async fn task(&self, agent: &str, id: &str) -> Result<Task, String> {
-        self.read(&self.fetch("GET", &task_path(agent, id)?).await?)
+        self.read(&self.fetch(&task_path(agent, id)?, None).await?)
     }
 
     pub async fn cancel(&self, agent: &str, id: &str) -> Result<Task, String> {
-        self.read(&self.fetch("POST", &(task_path(agent, id)? + ":cancel")).await?)
+        self.read(&self.fetch(&(task_path(agent, id)? + ":cancel"), Some("{}")).await?)
     }
 
     /// Sends once, and shows `watch` each step. A reply that is only a message becomes a completed task.
     pub async fn send(&self, message: &Message, mut watch: impl FnMut(&Object<'_>)) -> Result<Task, String> {
         let (path, waits) = (agent_path(&message.agent)?, message.wait != Some(Duration::ZERO));
-        let card = self.fetch("GET", &format!("{path}/.well-known/agent-card.json")).await?;
-        let streams =
-            waits && serde_json::from_slice::<Value>(&card).is_ok_and(|card| card["capabilities"]["streaming"] == true);
+        let card = self.fetch(&format!("{path}/.well-known/agent-card.json"), None).await?;
+        let card: Value = serde_json::from_slice(&card).unwrap_or_default();
+        let streams = waits && (card["capabilities"]["streaming"] == true || self.needs_approval(&message.agent).await);
         let mut body = json!({ "message": { "messageId": format!("{:032x}", fastrand::u128(..)), "role": "ROLE_USER", "parts": [{ "text": message.text }] } });
         for (key, id) in [("taskId", &message.task_id), ("contextId", &message.context_id)] {
             id.iter().for_each(|id| body["message"][key] = json!(id));
@@ -152,6 +152,12 @@ impl Client {
             watch(&Object::from([("task", Json::Object(task.clone()))]));
         }
         Ok(task)
+    }
+
+    /// The proxy streams a send that it holds, whatever the agent can, and so names its task at once.
+    async fn needs_approval(&self, agent: &str) -> bool {
+        let found = self.discover(agent, &[], MAX_DISCOVERED).await.unwrap_or_default();
+        found["agents"].as_array().into_iter().flatten().any(|it| it["name"] == agent && it["needs_approval"] == true)
     }
 
     /// Waits for the proxy to say that it knows `Idempotency-Key`. An earlier one would run the send again.
@@ -211,8 +217,9 @@ impl Client {
             .ok_or_else(|| "the reply ended without a task; the call may have run".to_owned())?)
     }
 
-    async fn fetch(&self, method: &str, path: &str) -> Result<Bytes, String> {
-        let body = (method == "POST").then_some(&b"{}"[..]);
+    /// With a body it is a POST.
+    pub async fn fetch(&self, path: &str, body: Option<&str>) -> Result<Bytes, String> {
+        let (method, body) = (if body.is_some() { "POST" } else { "GET" }, body.map(str::as_bytes));
         match timeout(TIMEOUT, self.request(method, path, body, None)).await {
             Ok(Ok(Body::Whole(Frame::Message(bytes)))) => Ok(bytes),
             Ok(Ok(_)) => Err(self.not_a_proxy()),

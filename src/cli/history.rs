@@ -71,6 +71,7 @@ fn row(event: &Event) -> [String; 8] {
         [&event.caller, &event.token, &event.agent, &event.state, &event.reason]
             .map(|it| it.as_deref().unwrap_or("-").to_owned());
     let reason = event.count.map_or(reason.clone(), |count| format!("{reason}, {count} more"));
+    let state = event.approver.as_ref().map_or(state.clone(), |approver| format!("{state} by {approver}"));
     let (at, kind) = (event.at.format("%F %T").to_string(), format!("{:?}", event.event).to_lowercase());
     [at, kind, caller, token, agent, event.task_id.clone().unwrap_or("-".into()), state, reason]
 }

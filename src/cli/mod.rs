@@ -1,6 +1,8 @@
 //! The command line: one file per command.
 
+mod access;
 mod add;
+mod approvals;
 mod backup;
 mod check;
 mod client;
@@ -33,6 +35,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::config::{self, Diagnostics};
 use crate::egress::{Dialer, Dns, Guard, SystemRoots};
+use crate::gateway::Verdict;
 use crate::store::Unavailable;
 use crate::telemetry::printable;
 
@@ -60,9 +63,11 @@ enum Command {
     },
     /// Check the config, and with --probe its sources
     Check(check::Check),
+    /// Show who may call what
+    Access(access::Options),
     /// Show a running proxy's sources, agents and errors
     Status(status::Options),
-    /// Show who sent what, with refusals, stops, pairings and reloads
+    /// Show who sent what, with refusals, approvals, stops, pairings and reloads
     History(history::Options),
     /// Show sends, failures and bytes for each day, caller and agent
     Usage(usage::Options),
@@ -87,6 +92,12 @@ enum Command {
     Task(task::Options),
     /// Cancel a task
     Cancel(task::Options),
+    /// List the sends that wait for your decision
+    Approvals(approvals::Listing),
+    /// Let a waiting send go to its agent
+    Approve(approvals::Decision),
+    /// Reject a waiting send
+    Deny(approvals::Decision),
     /// Offer a proxy's agents as MCP tools, on standard input and output
     Mcp(mcp::Mcp),
     /// Print the config's JSON Schema, for editors
@@ -176,6 +187,10 @@ pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) ->
         Command::Send(options) => block_on(send::send(options)),
         Command::Task(options) => block_on(task::task(options)),
         Command::Cancel(options) => block_on(task::cancel(options)),
+        Command::Access(options) => access::access(options),
+        Command::Approvals(options) => block_on(approvals::list(options)),
+        Command::Approve(options) => block_on(approvals::decide(options, Verdict::Approve)),
+        Command::Deny(options) => block_on(approvals::decide(options, Verdict::Deny)),
         Command::Mcp(options) => block_on(mcp::mcp(options)),
         Command::Schema => writeln!(io::stdout(), "{:#}", config::json_schema()).map_err(Into::into),
         Command::Completions { shell } => print_completions(shell),

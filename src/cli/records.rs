@@ -32,7 +32,7 @@ pub struct Records {
 impl Records {
     pub async fn open(path: &Path) -> Result<Self, Errors> {
         let store = store::open_for_command(&config::load_state(path)?)?;
-        let config = config::load(path, None, &mut Inputs::default()).ok();
+        let config = config::load_for_review(path, &mut Inputs::default()).ok();
         let aliases = config.as_ref().map(|it| it.aliases.clone()).unwrap_or_default();
         Ok(Self { holders: store.holders().await?, store, aliases, config })
     }

@@ -14,6 +14,7 @@ use crate::a2a::text;
 use crate::a2a::{Answer, State, TaskUpdate};
 use crate::config::{Decoded, decode_text};
 use crate::mcp::Message;
+use crate::store::HeldId;
 use crate::telemetry::printable;
 
 const MAX_INPUT_BYTES: u64 = 16 << 20;
@@ -106,7 +107,13 @@ impl Printer {
         // So that the task can be found again after Ctrl-C.
         if let Some(id) = task_id.filter(|_| is_working && !self.has_named_task && !self.answer.is_in_mid_line()) {
             self.has_named_task = true;
-            writeln!(io::stderr(), "task {} has started", printable(&id))?;
+            let is_held = state == Some(State::SUBMITTED) && HeldId::parse(&id).is_some();
+            writeln!(
+                io::stderr(),
+                "task {} {}",
+                printable(&id),
+                if is_held { "awaits approval" } else { "has started" }
+            )?;
         }
         self.answer.add_event(event);
         task::print_new(&mut self.answer)?;

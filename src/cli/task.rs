@@ -8,7 +8,7 @@ use super::client::{Client, Connection, Task};
 use super::terminal::{escape, print_json};
 use super::{Errors, Format};
 use crate::a2a::json::Json;
-use crate::a2a::{Answer, State};
+use crate::a2a::{Answer, State, text};
 use crate::telemetry::printable;
 
 #[derive(Args)]
@@ -42,7 +42,10 @@ pub(super) fn print(task: &Task, format: &Format) -> io::Result<()> {
     if format.json {
         return print_json(&Json::Object(task.clone()).to_text());
     }
-    print_rest(&mut Answer::default(), task)
+    print_rest(&mut Answer::default(), task)?;
+    let progress = Some(text::of_status(task))
+        .filter(|text| !text.is_empty() && State::of(task).is_some_and(|it| !it.is_settled()));
+    progress.map_or(Ok(()), |text| writeln!(io::stderr(), "{}", escape(text.trim_end())))
 }
 
 /// Ends an answer with whatever else the task has.

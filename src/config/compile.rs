@@ -8,15 +8,17 @@ use secrecy::ExposeSecret;
 
 use super::file::entries::{CallerEntry, IssuerEntry, SourceEntry};
 use super::file::policy::Policies;
+use super::file::review::{ApprovalEntry, ExpectEntry};
 use super::file::schema::File;
 use super::file::tls::TlsEntry;
 use super::load::document::Document;
 use super::model::aliases::Renames;
+use super::model::expectation::{self, Failures};
 use super::model::listeners::NEEDS_RESTART;
 use super::model::source::Context;
 use super::{
-    ANONYMOUS, Aliases, Caller, Config, Diagnostic, Diagnostics, Inputs, Issuer, Kind, Listeners, Place, Policy,
-    Secret, SigningKey, Source, StateSettings, TlsFiles,
+    ANONYMOUS, Aliases, ApprovalRule, Caller, Config, Diagnostic, Diagnostics, Inputs, Issuer, Kind, Listeners, Place,
+    Policy, Secret, SigningKey, Source, StateSettings, TlsFiles, possible_agents,
 };
 
 /// Everything that has a name, from all files.
@@ -26,6 +28,7 @@ pub(super) struct Definitions {
     pub callers: BTreeMap<String, (Place, CallerEntry)>,
     pub issuers: BTreeMap<String, (Place, IssuerEntry)>,
     pub policies: BTreeMap<String, (Place, Policy)>,
+    pub approvals: BTreeMap<String, (Place, ApprovalEntry)>,
 }
 
 pub(super) fn compile(
@@ -116,6 +119,10 @@ pub(super) fn compile(
         Some((name, Arc::new(caller)))
     });
     let callers: BTreeMap<_, _> = callers.collect();
+    let approvals = definitions.approvals.into_iter();
+    let approvals = approvals
+        .filter_map(|(name, (place, entry))| errors.keep(ApprovalRule::compile(name, entry, place, &aliases)))
+        .collect();
 
     let Some((public_url, state)) = public_url.zip(state).filter(|_| errors.is_empty()) else { return Err(errors) };
     sources.values().for_each(|source| source.warn_of_no_skills(&mut warnings));
@@ -135,7 +142,7 @@ pub(super) fn compile(
         warnings
             .push(Place::new(document, "egress.no_proxy").says("this has no effect without `proxy`").fix("remove it"));
     }
-    Ok(Config {
+    let config = Config {
         grpc_public_address: listeners.grpc_public_address(&server, &public_url),
         upgrade_socket: server_place.folder().join(&server.upgrade_socket.0),
         listeners,
@@ -155,11 +162,36 @@ pub(super) fn compile(
         documents: Default::default(),
         sources,
         callers,
+        approvals,
         aliases,
         unauthenticated: policies.built_in("unauthenticated"),
         warnings,
+        breaches: Diagnostics::default(),
+        shortfalls: Diagnostics::default(),
         rejected_keys,
-    })
+    };
+    Ok(if config.approvals.is_empty() && main.expect.is_empty() { config } else { reviewed(config, &main.expect) })
+}
+
+/// Puts the rules and the expectations to the finished config.
+fn reviewed(config: Config, expectations: &[ExpectEntry]) -> Config {
+    let (mut breaches, mut shortfalls, mut warnings) =
+        (Diagnostics::default(), Diagnostics::default(), config.warnings.clone());
+    let mut entries = config.agent_entries();
+    entries.extend(expectations.iter().flat_map(|it| [&it.may, &it.may_read, &it.may_not]).flat_map(|it| it.entries()));
+    let (Config { callers, sources, aliases, .. }, agents) =
+        (&config, possible_agents(&config.sources, &config.aliases, &entries));
+    config.approvals.iter().for_each(|rule| rule.check(callers, sources, &agents, [&mut shortfalls, &mut warnings]));
+    for (number, expectation) in (1..).zip(expectations) {
+        let failures = Failures { breaches: &mut breaches, shortfalls: &mut shortfalls, warnings: &mut warnings };
+        expectation::check(
+            expectation,
+            &config.place.at(&format!("expect.{number}")),
+            (callers, aliases, &agents),
+            failures,
+        );
+    }
+    Config { breaches, shortfalls, warnings, ..config }
 }
 
 /// One that expires while it serves must not hold up other edits, so that is only a warning.

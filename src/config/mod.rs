@@ -9,7 +9,7 @@ mod load;
 mod model;
 mod read;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -36,15 +36,17 @@ pub use load::place::Place;
 pub use load::text::{Decoded, decode_text};
 pub use model::addresses::{Addresses, Kind, MAX_REPLICAS};
 pub use model::aliases::Aliases;
+pub use model::approval::ApprovalRule;
 pub use model::caller::{ANONYMOUS, Caller};
 pub use model::exposure::Exposure;
 pub use model::issuer::{Issuer, KeysAt, Membership};
 pub use model::keys::{PublicKey, SigningKey};
 pub use model::listeners::Listeners;
+pub use model::possible::{is_glob, possible_agents};
 pub use model::redis::{RedisSettings, Sentinels};
 pub use model::source::{Source, is_valid_name};
 pub use model::state::StateSettings;
-pub use read::{load, load_admin_address, load_state, load_text};
+pub use read::{load, load_admin_address, load_for_review, load_state, load_text};
 
 /// A whole config whose names all resolve.
 pub struct Config {
@@ -70,10 +72,32 @@ pub struct Config {
     pub sources: BTreeMap<String, Arc<Source>>,
     pub issuers: BTreeMap<String, Arc<Issuer>>,
     pub callers: BTreeMap<String, Arc<Caller>>,
+    pub approvals: Vec<ApprovalRule>,
     pub aliases: Arc<Aliases>,
     /// Applies per client address to requests without a valid token.
     pub unauthenticated: Policy,
     pub warnings: Diagnostics,
+    /// Each `may_not` that fails. No proxy runs on a config that has one.
+    pub breaches: Diagnostics,
+    /// Errors in `check`, and warnings in a proxy: taking something away may cause them, and is never refused.
+    pub shortfalls: Diagnostics,
     /// Why the certificate or signing key of the config before is still in use.
     pub rejected_keys: Diagnostics,
+}
+
+impl Config {
+    /// Each of them needs a yes before this caller's send goes to this agent.
+    pub fn approvals_for(&self, caller: &str, agent: &str) -> impl Iterator<Item = &ApprovalRule> {
+        self.approvals.iter().filter(move |rule| rule.covers(caller, agent))
+    }
+
+    pub fn holds(&self, caller: &str, agent: &str) -> bool {
+        self.approvals_for(caller, agent).next().is_some()
+    }
+
+    /// The names and globs by which its grants and rules tell agents apart.
+    pub fn agent_entries(&self) -> BTreeSet<&str> {
+        let grants = self.callers.values().map(|caller| &caller.agents);
+        grants.chain(self.approvals.iter().map(|rule| &rule.agents)).flat_map(Patterns::entries).collect()
+    }
 }

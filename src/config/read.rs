@@ -19,7 +19,13 @@ const MAX_INCLUDED_FILES: usize = 20_000;
 
 /// Reads the config at `path`. A running proxy passes its config, not all of which a reload can change.
 pub fn load(path: &Path, running: Option<&Config>, inputs: &mut Inputs) -> Result<Config, Diagnostics> {
-    build(read_document(path, inputs)?, running, inputs)
+    let config = build(read_document(path, inputs)?, running, inputs)?;
+    if config.breaches.is_empty() { Ok(config) } else { Err(config.breaches) }
+}
+
+/// The same even if it breaks an expectation, for a command that only looks at it.
+pub fn load_for_review(path: &Path, inputs: &mut Inputs) -> Result<Config, Diagnostics> {
+    build(read_document(path, inputs)?, None, inputs)
 }
 
 /// The config that there would be if the file at `path` held `text`.
@@ -101,6 +107,9 @@ fn read_included(path: &Path, inputs: &mut Inputs) -> Result<(Arc<Document>, Fil
         ("traces", file.traces.is_some()),
         ("swarmclaw", file.swarmclaw.is_some()),
         ("issuers", !file.issuers.0.is_empty()),
+        // A file that went missing would take its rules with it, and open what they close.
+        ("approvals", !file.approvals.0.is_empty()),
+        ("expect", !file.expect.is_empty()),
     ];
     if let Some((key, _)) = sections.into_iter().find(|(_, present)| *present) {
         let error = Place::new(&document, key).says("an included file holds only agents, peers, callers and policies");
@@ -159,6 +168,7 @@ impl Definitions {
         define(&mut self.callers, &section("callers"), &mut file.callers, |it| it, errors);
         define(&mut self.issuers, &section("issuers"), &mut file.issuers, |it| it, errors);
         define(&mut self.policies, &section("policies"), &mut file.policies, |it| it, errors);
+        define(&mut self.approvals, &section("approvals"), &mut file.approvals, |it| it, errors);
     }
 }
 

@@ -1,14 +1,17 @@
 //! What a call will do, once it has been decided.
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
 
 use crate::a2a::jsonrpc::Id;
 use crate::a2a::swarmclaw::Execution;
 use crate::a2a::{Inbound, ListFilter, Operation, Outbound, ProtocolError, ReplyFormat, Request, RequestRefs};
 use crate::access::Memory;
 use crate::config::Lifecycle;
-use crate::store::Task;
-use crate::tasks::{Attempt, Registration};
+use crate::store::{HeldId, Task};
+use crate::tasks::{Attempt, Links, Registration};
 use crate::upstream::Endpoint;
 
 pub(super) enum Action {
@@ -19,7 +22,7 @@ pub(super) enum Action {
     /// Answers `ListTasks` from the records.
     List(Box<ListFilter>),
     /// SwarmClaw's `executeTask`.
-    Execute(Plan, Box<Execution>, Lifecycle),
+    Execute(Via, Box<Execution>, Lifecycle),
     /// Manages one of the agent's webhooks, of which it knows only the relay's URL. With the `id` that the call names.
     Webhook(Plan, Option<String>),
     /// Answers a question of copilot-bridge.
@@ -29,6 +32,34 @@ pub(super) enum Action {
     Once(Box<Attempt>, Box<Action>),
     /// Gives the outcome of the send with this record, in place of sending again.
     Repeat(Box<Task>),
+    /// Stores a send until a person has approved it.
+    Hold(Box<HeldSend>),
+    /// For a task with a message that is or was held.
+    Held(Box<HeldAction>),
+}
+
+/// How a send reaches its agent.
+pub(super) enum Via {
+    Plan(Plan),
+    Hold(Box<HeldSend>),
+}
+
+pub(super) struct HeldSend {
+    /// In the model, as the caller sent them.
+    pub params: Bytes,
+    pub timeout: Duration,
+    pub webhook: Option<Registration>,
+    /// Those that it names.
+    pub links: Arc<Links>,
+}
+
+pub(super) enum HeldAction {
+    /// Gives this task, in place of the agent's.
+    Show(Bytes),
+    /// Opens with this task, and goes on once its hold has ended.
+    Subscribe(HeldId, Bytes),
+    /// Ends its hold. If the agent has the task, the action then cancels that.
+    Cancel(HeldId, Option<Action>),
 }
 
 pub(super) enum HostedAction {
@@ -90,19 +121,29 @@ impl Action {
     pub fn plan(&self) -> Option<&Plan> {
         match self {
             Self::Forward(plan)
-            | Self::Execute(plan, ..)
+            | Self::Execute(Via::Plan(plan), ..)
             | Self::Webhook(plan, _)
             | Self::BridgeAnswer(plan)
             | Self::ExtendedCard(plan) => Some(plan),
             Self::Hosted(action) if let HostedAction::Start(plan, _) = &**action => Some(plan),
             Self::Once(_, action) => action.plan(),
-            Self::Hosted(_) | Self::List(_) | Self::Repeat(_) => None,
+            Self::Hosted(_) | Self::List(_) | Self::Repeat(_) | Self::Execute(..) | Self::Hold(_) | Self::Held(_) => {
+                None
+            }
         }
     }
 
     /// Those that may yet turn out to be a repeat take their quota once they know.
     pub fn is_sure_to_send(&self) -> bool {
         self.plan().is_some() && !matches!(self, Self::Once(..) | Self::Execute(..))
+    }
+
+    /// A held send takes its place only once it is approved, and a repeat needs none.
+    pub fn takes_permits(&self) -> bool {
+        match self {
+            Self::Once(_, action) => action.takes_permits(),
+            action => !matches!(action, Self::Repeat(_) | Self::Hold(_) | Self::Execute(Via::Hold(_), ..)),
+        }
     }
 
     /// Whether the only records of its task are the proxy's own notes.

@@ -9,12 +9,12 @@ use http::HeaderMap;
 use http::header::{ORIGIN, VIA};
 
 use super::{Principal, ProxyError, Reason, cards};
-use crate::a2a::{Binding, Inbound, MAX_HOPS, Operation, ReplyFormat};
+use crate::a2a::{Binding, IdMap, Inbound, MAX_HOPS, Operation, ReplyFormat, Version};
 use crate::access::{Bucket, Buffer, Identity, Limiter};
 use crate::catalog::Agent;
 use crate::config::{Config, Limits};
 use crate::runtime::Snapshot;
-use crate::store::Store;
+use crate::store::{HeldId, Store};
 use crate::tasks::Attempt;
 use crate::telemetry::AccessRecord;
 
@@ -73,6 +73,15 @@ pub struct AdmittedCall {
     principal: Principal,
     agent: Option<Arc<Agent>>,
     decoded: Decoded,
+    approval: Option<Box<Approval>>,
+}
+
+/// What a held send brings along when it takes the path a second time. No route can make one.
+pub(super) struct Approval {
+    pub task_id: HeldId,
+    /// By which the agent's answer is given, whichever ids that has.
+    pub ids: IdMap,
+    pub version: Version,
 }
 
 pub async fn admit(
@@ -105,8 +114,11 @@ impl Admitted {
         Buffer::for_request(self.buffer_limit, self.identity.account.memory())
     }
 
-    pub fn can_return_at_once(&self) -> bool {
-        self.agent.iter().flat_map(|agent| &agent.served).any(|served| served.card.has_lifecycle())
+    pub fn can_return_at_once(&self, config: &Config) -> bool {
+        self.agent.iter().any(|agent| {
+            agent.served.iter().any(|served| served.card.has_lifecycle())
+                || config.holds(&self.identity.caller.name, &agent.name)
+        })
     }
 
     pub fn principal(&self) -> &Principal {
@@ -140,13 +152,20 @@ impl Admitted {
                 decoded.as_ref().ok().and_then(|it| it.inbound.read(&mut ReplyFormat::using(Binding::JsonRpc)).ok());
             Box::pin(take_headroom(&self.identity, request.map(|it| it.operation), wait, store)).await?;
         }
-        Ok(AdmittedCall { principal: self.principal, agent: self.agent, decoded: decoded? })
+        Ok(AdmittedCall { principal: self.principal, agent: self.agent, decoded: decoded?, approval: None })
     }
 }
 
 impl AdmittedCall {
-    pub(super) fn into_parts(self) -> (Principal, Option<Arc<Agent>>, Decoded) {
-        (self.principal, self.agent, self.decoded)
+    /// For a request that was admitted, and counted against its caller's rate, when it was held.
+    pub(super) fn again(identity: Arc<Identity>, agent: &str, inbound: Inbound, approval: Approval) -> Self {
+        let addressee = Addressee::InBody { name: agent.into(), bytes: 0 };
+        let decoded = Decoded { needs_record: true, ..Decoded::new(inbound, addressee) };
+        Self { principal: Principal::of(identity), agent: None, decoded, approval: Some(Box::new(approval)) }
+    }
+
+    pub(super) fn into_parts(self) -> (Principal, Option<Arc<Agent>>, Decoded, Option<Box<Approval>>) {
+        (self.principal, self.agent, self.decoded, self.approval)
     }
 }
 

@@ -16,6 +16,10 @@ use crate::telemetry::AccessRecord;
 pub struct Principal(Option<Arc<Identity>>);
 
 impl Principal {
+    pub(super) fn of(identity: Arc<Identity>) -> Self {
+        Self(Some(identity))
+    }
+
     pub fn caller(&self) -> Option<&Caller> {
         self.0.as_ref().map(|identity| &*identity.caller)
     }

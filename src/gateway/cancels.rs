@@ -13,11 +13,12 @@ use tokio::time::sleep;
 
 use super::actions::ask_about_task;
 use super::client::{AgentClient, Errand};
+use super::release::reject;
 use super::send_error::SendError;
 use crate::a2a::{Code, Error, Reply, ReplyFormat, Request, State};
 use crate::config::Limits;
 use crate::runtime::SharedState;
-use crate::store::{Cancellation, Stop, Task, TaskKind, Unavailable};
+use crate::store::{Cancellation, HeldId, Stage, Stop, Task, TaskKind, Unavailable};
 use crate::tasks::{Recorder, TaskOwnership};
 use crate::upstream::Progress;
 
@@ -116,6 +117,9 @@ async fn cancel_all(shared: Arc<SharedState>, stop: Stop, mut tasks: Vec<Task>) 
 }
 
 async fn cancel(shared: &SharedState, task: &Task) -> Cancellation {
+    if let Some(id) = task.sender.and_then(|sender| sender.held_as).filter(|id| id.task_id() == task.id) {
+        return reject_hold(shared, id).await.unwrap_or(Cancellation::Unreachable);
+    }
     if matches!(task.kind, TaskKind::Hosted { .. }) {
         let cancelled = shared.hosted.cancel(task).await;
         return cancelled
@@ -146,6 +150,15 @@ async fn cancel(shared: &SharedState, task: &Task) -> Cancellation {
         Err(error) if error.is_refusal() => Cancellation::Refused,
         Err(_) => Cancellation::NoAnswer,
     }
+}
+
+async fn reject_hold(shared: &SharedState, id: HeldId) -> Result<Cancellation, Unavailable> {
+    let Some(hold) = shared.store.holds().await?.into_iter().find(|hold| hold.task_id == id) else {
+        return Ok(Cancellation::Ended);
+    };
+    let is_rejected = !matches!(hold.stage, Stage::Sending(_))
+        && reject(shared, &hold, "rejected", "the operator has stopped it").await?;
+    Ok(if is_rejected { Cancellation::Cancelled } else { Cancellation::Waiting })
 }
 
 /// Gives the state of the task that it is answered with.

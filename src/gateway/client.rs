@@ -47,6 +47,7 @@ enum Origin {
     Operator(Errand),
 }
 
+#[derive(Clone)]
 pub(super) enum Errand {
     /// Of this replica.
     Probe(Arc<str>),
@@ -178,9 +179,24 @@ impl AgentClient {
         timeout_at(self.deadline, wait).await.map_err(|_| UpstreamError::TimedOut(self.limits.request_timeout))
     }
 
-    /// For a wait that follows a stream, which has no deadline.
+    /// For requests that follow a stream or a hold, neither of which has a deadline.
     pub fn renew_deadline(&mut self) {
         self.deadline = Instant::now() + self.limits.request_timeout;
+    }
+
+    /// Another for the same call, which has paid for nothing yet.
+    pub fn further(&self) -> Self {
+        let origin = match &self.origin {
+            Origin::Caller { shared, guard, .. } => Origin::Caller {
+                shared: shared.clone(),
+                guard: guard.clone(),
+                prepaid: Mutex::default(),
+                quota: Mutex::default(),
+            },
+            Origin::Operator(errand) => Origin::Operator(errand.clone()),
+        };
+        let (agent, account, config) = (self.agent.clone(), self.account.clone(), self.config.clone());
+        Self { agent, account, config, headers: self.headers.clone(), origin, ..*self }
     }
 
     /// Reserves the rate for the next request.

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
 use super::actions::{Events, latest_task, read_result, result_of};
 use super::client::AgentClient;
+use super::runner::detach;
 use super::send_error::SendError;
-use super::{Content, ProxyError, Relay, Reserved, Response, end_stream, run};
+use super::{Content, ProxyError, Relay, Reserved, Response, ResponseItem, end_stream, run};
 use crate::a2a::json::{Json, Object};
 use crate::a2a::{Answer, Error, Operation, ReplyFormat, State, task_api};
 use crate::runtime::{CallGuard, SharedState};
@@ -27,7 +29,7 @@ pub async fn run_to_task(
     shared: &Arc<SharedState>,
     reserved: Reserved,
     wait: Option<Duration>,
-    watch: impl FnMut(&Object<'_>),
+    mut watch: impl FnMut(&Object<'_>),
     mut caller_left: Pin<&mut impl Future>,
 ) -> Option<Result<Object<'static>, Failure>> {
     let (guard, client, starts_task) = (reserved.guard(), reserved.further_client(), reserved.starts_task());
@@ -43,20 +45,44 @@ pub async fn run_to_task(
         }
         Err(error) => return Some(Err(Failure::Proxy(error))),
     };
-    let outcome = tokio::select! {
-        biased;
-        revocation = guard.revoked(shared) => Some(Err(Failure::Proxy(revocation.into()))),
-        outcome = follow(shared, &guard, client, &mut relay, starts_task, deadline, watch) => Some(outcome),
-        _ = caller_left => None,
-    };
-    end_stream(shared, guard, &format, relay, outcome.is_none()).await;
-    outcome
+    let (seen, mut unwatched) = mpsc::unbounded_channel();
+    let (own_shared, own_guard) = (shared.clone(), guard.clone());
+    let mut work = Box::pin(async move {
+        let (shared, guard, pass_on) =
+            (&own_shared, &own_guard, move |event: &Object<'_>| drop(seen.send(event.clone().into_owned())));
+        let outcome = tokio::select! {
+            biased;
+            revocation = guard.revoked(shared) => Err(Failure::Proxy(revocation.into())),
+            outcome = follow(shared, guard, client, &mut relay, starts_task, deadline, pass_on) => outcome,
+        };
+        // A repeat gets the whole task, and need not ask the agent for it.
+        if let (Ok(task), Some(_)) = (&outcome, &relay.run) {
+            let result = Json::Object(Object::from([("task", Json::Object(task.clone()))])).to_vec();
+            relay.answer = Some(Box::new(ResponseItem::Result(guard.identity.account.adopt(result))));
+        }
+        end_stream(shared, guard.clone(), &format, relay, false).await;
+        outcome
+    });
+    loop {
+        tokio::select! {
+            biased;
+            Some(event) = unwatched.recv() => watch(&event),
+            outcome = &mut work => {
+                std::iter::from_fn(|| unwatched.try_recv().ok()).for_each(|event| watch(&event));
+                return Some(outcome);
+            }
+            _ = caller_left.as_mut() => break,
+        }
+    }
+    // Some agents stop when their stream is closed, and a chat client has no id to ask with.
+    detach(shared, guard, async move { drop(work.await) });
+    None
 }
 
 async fn follow(
     shared: &SharedState,
     guard: &CallGuard,
-    mut client: AgentClient,
+    client: AgentClient,
     relay: &mut Relay,
     starts_task: bool,
     deadline: Option<Instant>,
@@ -80,9 +106,8 @@ async fn follow(
     }
     // A stream may end before its task does, or leave out the answer that the stored task has.
     if !State::of(&task).is_some_and(State::is_settled) || Answer::is_missing(&task) {
-        client.renew_deadline();
         let id = task.text("id").unwrap_or_default().into_owned();
-        match until(deadline, pin!(latest_task(shared, guard, &client, &id))).await {
+        match until(deadline, pin!(latest_task(shared, guard, client, &id))).await {
             Some(Ok(Some(latest))) => task = task_in(latest)?,
             Some(_) if let Some(error) = cut_off.filter(|_| deadline.is_none()) => return Err(error.into()),
             _ => {}

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName};
 
-use super::action::{Action, CheckedRequest};
+use super::action::{Action, CheckedRequest, HeldAction};
 use super::admit::{AdmittedCall, granted_agent, limits};
-use super::parse::{Parsed, Parser};
+use super::parse::{Parsed, Parser, Step};
 use super::{Addressee, Principal, ProxyError, Reason};
 use crate::a2a::{Code, Operation, ProtocolError, ReplyFormat, Version};
 use crate::access::{AuthError, Identity, Overflow, offload};
@@ -15,8 +15,8 @@ use crate::catalog::Agent;
 use crate::config::Limits;
 use crate::egress::check_webhook;
 use crate::runtime::Snapshot;
-use crate::store::Reader;
-use crate::tasks::{self, Attempt, OwnershipError, Registration, TaskOwnership};
+use crate::store::{HeldId, Reader};
+use crate::tasks::{self, Attempt, Links, OwnershipError, Registration, TaskOwnership};
 use crate::telemetry::AccessRecord;
 use crate::upstream::CallerHeaders;
 
@@ -37,6 +37,9 @@ pub struct Decision {
     pub(super) ownership: Option<Box<TaskOwnership>>,
     pub(super) webhook: Option<Box<Registration>>,
     pub(super) attempt: Option<Attempt>,
+    pub(super) links: Option<Arc<Links>>,
+    /// For a send that has been approved.
+    pub(super) held_as: Option<HeldId>,
     /// Keeps other modules from making one.
     _decided: (),
 }
@@ -49,20 +52,41 @@ pub async fn decide(
     format: &mut ReplyFormat,
     record: &mut AccessRecord,
 ) -> Result<Decision, ProxyError> {
-    let (principal, agent, decoded) = call.into_parts();
+    let (principal, agent, decoded, approval) = call.into_parts();
     let agent = match agent {
         Some(agent) => agent,
         None => Box::pin(find_agent(snapshot, store, &principal, &decoded.addressee, record)).await?,
     };
-    let (identity, keeps_records) =
-        (principal.identity()?.clone(), decoded.needs_record || TaskOwnership::is_kept_for(&agent));
-    let (config, bad_version, memory) =
-        (snapshot.setup.config.clone(), bad_version(headers, query), identity.account.memory());
-    let idempotency_key = headers.get(&IDEMPOTENCY_KEY).cloned();
-    let mut parser = Parser { agent, config, format: format.clone(), keeps_records, bad_version, idempotency_key };
-    let (parsed, Parser { agent, format: filled_in, .. }) =
-        offload(decoded.inbound.body().len(), move || (parser.parse(decoded.inbound, memory), parser)).await;
-    *format = filled_in;
+    let (identity, config) = (principal.identity()?.clone(), snapshot.setup.config.clone());
+    let holds_for = config.approvals_for(&identity.caller.name, &agent.name).map(|rule| rule.timeout).min();
+    let keeps_records = decoded.needs_record || holds_for.is_some() || TaskOwnership::is_kept_for(&agent);
+    let (held_as, holds_for) = (approval.as_ref().map(|it| it.task_id), holds_for.filter(|_| approval.is_none()));
+    let (bad_version, idempotency_key) = (bad_version(headers, query), headers.get(&IDEMPOTENCY_KEY).cloned());
+    let mut parser = Parser {
+        agent,
+        config,
+        format: format.clone(),
+        keeps_records,
+        bad_version,
+        idempotency_key,
+        holds_for,
+        approval,
+        links: None,
+    };
+    let (mut inbound, mut memory) = (decoded.inbound, identity.account.memory());
+    let parsed = loop {
+        let step;
+        (step, parser) = offload(inbound.body().len(), move || (parser.parse(inbound, memory), parser)).await;
+        *format = parser.format.clone();
+        let refs;
+        (inbound, refs, memory) = match step {
+            Ok(Step::NeedsLinks(named)) => *named,
+            Ok(Step::Done(parsed)) => break Ok(parsed),
+            Err(error) => break Err(error),
+        };
+        parser.links = Some(Arc::new(Box::pin(Links::find(store, &parser.agent, &identity, &refs)).await?));
+    };
+    let Parser { agent, links, .. } = parser;
     record.operation = format.operation.map_or(record.operation, Operation::name);
     let Parsed { request, action, webhook, attempt } = parsed?;
     let attempt = decoded.attempt.map(|attempt| *attempt).or(attempt);
@@ -70,13 +94,19 @@ pub async fn decide(
     record.span.iter_mut().for_each(|span| span.task_id.clone_from(&request.refs.task_id));
 
     check_scope(&identity, request.operation)?;
-    let ownership = match keeps_records || webhook.is_some() || action.as_ref().is_ok_and(Action::needs_records) {
-        true => Some(Box::new(Box::pin(check_ownership(store, &agent, &identity, &request)).await?)),
-        false => None,
-    };
+    let ownership =
+        match keeps_records || links.is_some() || webhook.is_some() || action.as_ref().is_ok_and(Action::needs_records)
+        {
+            true => Some(Box::new(Box::pin(check_ownership(store, &agent, &identity, &request)).await?)),
+            false => None,
+        };
     for url in &request.refs.webhook_urls {
         Box::pin(check_webhook_url(snapshot, url)).await?;
     }
+    let action = match &links {
+        Some(links) => with_hold(action?, request.operation, links, ownership.as_deref()),
+        None => action?,
+    };
     let (limits, headers) =
         (limits(&identity, Some(&agent)), CallerHeaders::pick(headers, &agent.upstream, record.span.as_deref()));
     Ok(Decision {
@@ -85,12 +115,28 @@ pub async fn decide(
         limits,
         request,
         headers,
-        action: action?,
+        action,
         ownership,
         webhook,
         attempt,
+        links,
+        held_as,
         _decided: (),
     })
+}
+
+/// The proxy answers for a task while a message to it is held, and after it has turned one away.
+fn with_hold(action: Action, operation: Operation, links: &Links, ownership: Option<&TaskOwnership>) -> Action {
+    let Some((id, link)) = &links.own else { return action };
+    let held = match (operation, &link.stand_in) {
+        (Operation::GetTask, _) if let Some(task) = links.stand_in(ownership.and_then(|it| it.task.as_ref())) => {
+            HeldAction::Show(task)
+        }
+        (Operation::Subscribe, Some(stand_in)) if link.is_held => HeldAction::Subscribe(*id, stand_in.json()),
+        (Operation::CancelTask, _) if link.is_held => HeldAction::Cancel(*id, (!links.is_hosted()).then_some(action)),
+        _ => return action,
+    };
+    Action::Held(Box::new(held))
 }
 
 /// For a call whose head does not name it.

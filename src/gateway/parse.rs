@@ -1,18 +1,20 @@
 //! Reads what a request asks for, and chooses its action. It is pure, so a large one can be read on another thread.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::HeaderValue;
 
 use super::ProxyError;
-use super::action::{Action, CheckedRequest, HostedAction, Plan};
-use super::rewrite::{Rewritten, in_new_context};
+use super::action::{Action, CheckedRequest, HeldSend, HostedAction, Plan, Via};
+use super::admit::Approval;
+use super::rewrite::{Rewritten, WebhookForm, in_new_context};
 use crate::a2a::swarmclaw::{self, Execution};
-use crate::a2a::{Code, Dialect, Inbound, Operation, ProtocolError, ReplyFormat, Request, RequestRefs};
+use crate::a2a::{Code, Dialect, IdMap, Inbound, Operation, ProtocolError, ReplyFormat, Request, RequestRefs};
 use crate::access::{Memory, SMALL_REQUEST_BYTES};
 use crate::catalog::Agent;
 use crate::config::{Config, Lifecycle};
-use crate::tasks::{Attempt, Registration};
+use crate::tasks::{Attempt, Links, Registration};
 
 pub(super) struct Parser {
     pub agent: Arc<Agent>,
@@ -23,6 +25,18 @@ pub(super) struct Parser {
     /// The error for a version label that the proxy does not speak.
     pub bad_version: Option<ProtocolError>,
     pub idempotency_key: Option<HeaderValue>,
+    /// How long a send may wait, if a rule holds it.
+    pub holds_for: Option<Duration>,
+    pub approval: Option<Box<Approval>>,
+    /// `None` until they have been looked up.
+    pub links: Option<Arc<Links>>,
+}
+
+#[expect(clippy::large_enum_variant, reason = "the large one is that of every call")]
+pub(super) enum Step {
+    Done(Parsed),
+    /// It names ids of the proxy's, and is to be parsed again once they have been looked up.
+    NeedsLinks(Box<(Inbound, RequestRefs, Memory)>),
 }
 
 pub(super) struct Parsed {
@@ -37,16 +51,11 @@ pub(super) struct Parsed {
 
 impl Parser {
     /// `memory` counts the copies that are made.
-    pub fn parse(&mut self, inbound: Inbound, memory: Memory) -> Result<Parsed, ProxyError> {
+    pub fn parse(&mut self, inbound: Inbound, memory: Memory) -> Result<Step, ProxyError> {
         self.parse_as(inbound, None, memory)
     }
 
-    fn parse_as(
-        &mut self,
-        inbound: Inbound,
-        execution: Option<Execution>,
-        mut memory: Memory,
-    ) -> Result<Parsed, ProxyError> {
+    fn parse_as(&mut self, inbound: Inbound, execution: Option<Execution>, memory: Memory) -> Result<Step, ProxyError> {
         let request = inbound.read(&mut self.format);
         match (request.as_ref().err().map(|error| error.code), self.bad_version.take()) {
             (Some(Code::PARSE_ERROR | Code::INVALID_REQUEST), _) => {}
@@ -58,20 +67,92 @@ impl Parser {
             _ => {}
         }
         let request = request?;
-        let (operation, refs, mut rewritten) = (request.operation, request.inspect()?, None);
+        let (operation, refs) = (request.operation, request.inspect()?);
+        if self.links.is_none() && Links::may_be_named(&refs) {
+            drop(request);
+            return Ok(Step::NeedsLinks(Box::new((inbound, refs, memory))));
+        }
         let key = self.idempotency_key.as_ref().map(HeaderValue::as_bytes);
-        let is_repeatable = operation.sends() && execution.is_none();
-        let mut attempt = is_repeatable.then(|| Attempt::new(key, refs.message_id.as_deref(), &inbound)).flatten();
+        // A held send has had its repeats told apart when it came.
+        let is_repeatable = operation.sends() && execution.is_none() && self.approval.is_none();
+        let attempt = is_repeatable.then(|| Attempt::new(key, refs.message_id.as_deref(), &inbound)).flatten();
+        if self.links.is_none() && self.holds_for.is_none() && self.approval.is_none() {
+            return self.plan_call(&inbound, request, refs, execution, attempt, memory).map(Step::Done);
+        }
+        self.parse_with_links(request, execution, attempt, memory).map(Step::Done)
+    }
+
+    /// Everything is decided on the agent's own ids. A held send is checked as if it were sent now.
+    #[cold]
+    fn parse_with_links(
+        &mut self,
+        request: Request<'_>,
+        execution: Option<Execution>,
+        mut attempt: Option<Attempt>,
+        mut memory: Memory,
+    ) -> Result<Parsed, ProxyError> {
+        let (operation, links) = (request.operation, self.links.clone().unwrap_or_default());
+        let mut params = request.into_model()?;
+        let held = self
+            .holds_for
+            .filter(|_| operation.sends())
+            .map(|timeout| (Inbound::of_model(operation, params.clone()), timeout));
+        links.ids.to_agent(&mut params);
+        self.format.ids = match &self.approval {
+            Some(approval) => {
+                let IdMap { tasks, contexts } = links.known().as_deref().cloned().unwrap_or_default();
+                let IdMap { tasks: any_task, contexts: any_context } = approval.ids.clone();
+                Some(Arc::new(IdMap { tasks: [tasks, any_task].concat(), contexts: [any_context, contexts].concat() }))
+            }
+            None => links.known(),
+        };
+        attempt.iter_mut().for_each(Attempt::let_request_go);
+        let inbound = Inbound::of_model(operation, params);
+        let request = inbound.read(&mut self.format)?;
+        let refs = request.inspect()?;
+        let Some((held, timeout)) = held else {
+            return self.plan_call(&inbound, request, refs, execution, attempt, memory);
+        };
+        if held.body().len() > SMALL_REQUEST_BYTES {
+            memory.grow(2 * held.body().len())?;
+        }
+        let webhook =
+            Rewritten::relayed(inbound.read(&mut self.format)?, &refs, self.webhook_form(), &self.config)?.webhook;
+        let send = Box::new(HeldSend { params: held.body().clone(), timeout, webhook, links });
+        let action = self.choose(request, &refs, None, &mut None).map(|action| match (action, execution) {
+            (Action::Hosted(action), _) if matches!(*action, HostedAction::Continue) => Action::Hosted(action),
+            (_, Some(execution)) => Action::Execute(Via::Hold(send), Box::new(execution), Lifecycle::Agent),
+            (_, None) => Action::Hold(send),
+        });
+        let request =
+            Box::new(CheckedRequest { operation, refs, format: self.format.clone(), inbound, _copies: memory });
+        Ok(Parsed { request, action, webhook: None, attempt })
+    }
+
+    fn plan_call(
+        &mut self,
+        inbound: &Inbound,
+        request: Request<'_>,
+        refs: RequestRefs,
+        execution: Option<Execution>,
+        mut attempt: Option<Attempt>,
+        mut memory: Memory,
+    ) -> Result<Parsed, ProxyError> {
+        let (operation, mut rewritten) = (request.operation, None);
         let has_sessions = self.agent.upstream.source.session_header.is_some();
         if has_sessions && operation.sends() && refs.task_id.is_none() && refs.context_ids.is_empty() {
             attempt.iter_mut().for_each(Attempt::let_request_go);
-            return Ok(Parsed { attempt, ..self.parse_as(in_new_context(request)?, execution, memory)? });
+            let inbound = in_new_context(request)?;
+            let request = inbound.read(&mut self.format)?;
+            let refs = request.inspect()?;
+            return self.plan_call(&inbound, request, refs, execution, attempt, memory);
         }
         let action = self.choose(request, &refs, execution, &mut rewritten);
         if rewritten.is_some() || operation.streams() {
             attempt.iter_mut().for_each(Attempt::let_request_go);
         }
-        let (inbound, webhook) = rewritten.map_or((inbound, None), |it| (it.inbound, it.webhook.map(Box::new)));
+        let (inbound, webhook) =
+            rewritten.map_or_else(|| (inbound.clone(), None), |it| (it.inbound, it.webhook.map(Box::new)));
         let sent = action.as_ref().ok().and_then(|action| action.plan()?.outbound.body.as_ref());
         // Rounded up, as the allocator may.
         let copied =
@@ -97,21 +178,21 @@ impl Parser {
         let plan = match operation {
             Operation::ListTasks if self.keeps_records => return Ok(Action::List(Box::new(request.list_filter()?))),
             Operation::GetExtendedCard => return self.plan(request, refs, false).map(Action::ExtendedCard),
-            _ if lifecycle == Lifecycle::Proxy => {
+            _ if lifecycle == Lifecycle::Proxy || self.links.as_ref().is_some_and(|it| it.is_hosted()) => {
                 match (self.choose_hosted(request, refs, rewritten)?, execution.is_some()) {
                     (HostedAction::Start(plan, _), true) => plan,
                     (action, _) => return Ok(Action::Hosted(Box::new(action))),
                 }
             }
             _ if is_relayed => self.plan(
-                rewritten.insert(Rewritten::relayed(request, refs, &self.format, &self.config)?).request()?,
+                rewritten.insert(Rewritten::relayed(request, refs, self.webhook_form(), &self.config)?).request()?,
                 refs,
                 false,
             )?,
             _ => self.plan(request, refs, false)?,
         };
         Ok(match (execution, rewritten) {
-            (Some(execution), _) => Action::Execute(plan, Box::new(execution), lifecycle),
+            (Some(execution), _) => Action::Execute(Via::Plan(plan), Box::new(execution), lifecycle),
             (_, Some(rewritten)) if operation.manages_webhooks() => Action::Webhook(plan, rewritten.config_id.take()),
             _ if plan.endpoint.dialect == Dialect::Bridge && operation.sends() && refs.task_id.is_some() => {
                 Action::BridgeAnswer(plan)
@@ -132,15 +213,20 @@ impl Parser {
             Operation::CancelTask => HostedAction::Cancel,
             operation if operation.sends() && refs.task_id.is_some() => HostedAction::Continue,
             operation if operation.sends() => {
-                let send = rewritten.insert(Rewritten::hosted_send(request, refs, &self.format, &self.config)?);
+                let send = rewritten.insert(Rewritten::hosted_send(request, refs, self.webhook_form(), &self.config)?);
                 let plan = self.plan(send.request()?, refs, true)?;
                 HostedAction::Start(plan, send.webhook.take())
             }
-            _ => match Rewritten::relayed(request, refs, &self.format, &self.config)? {
+            _ => match Rewritten::relayed(request, refs, self.webhook_form(), &self.config)? {
                 Rewritten { webhook: Some(webhook), .. } => HostedAction::CreateWebhook(webhook),
                 Rewritten { config_id, .. } => HostedAction::Webhooks(config_id),
             },
         })
+    }
+
+    fn webhook_form(&self) -> WebhookForm {
+        let version = self.approval.as_ref().map_or(self.format.dialect.version(), |approval| approval.version);
+        WebhookForm { version, ids: self.format.ids.clone() }
     }
 
     fn plan(&self, mut request: Request<'_>, refs: &RequestRefs, always_waits: bool) -> Result<Plan, ProxyError> {

@@ -42,8 +42,20 @@ pub async fn reserve(
     decision: Decision,
     id: RequestId,
 ) -> Result<Reserved, ProxyError> {
-    let Decision { identity, agent, limits, request, headers, mut action, mut ownership, webhook, mut attempt, .. } =
-        decision;
+    let Decision {
+        identity,
+        agent,
+        limits,
+        request,
+        headers,
+        mut action,
+        mut ownership,
+        webhook,
+        mut attempt,
+        links,
+        held_as,
+        ..
+    } = decision;
     let (store, operation) = (&shared.store, request.operation);
     if operation.sends() && !shared.stops.are_known() {
         Box::pin(shared.read_stops()).await?;
@@ -60,7 +72,7 @@ pub async fn reserve(
         identity: identity.clone(),
         agent: agent.name.clone(),
         at: chrono::Utc::now().timestamp_millis(),
-        sender: Sender { request_id: id.to_bytes(), token: identity.token.map(TokenHash::fingerprint) },
+        sender: Sender { request_id: id.to_bytes(), token: identity.token.map(TokenHash::fingerprint), held_as },
         is_recorded: ownership.is_some() && !action.hides_task(),
         starts_task: request.refs.task_id.is_none(),
     });
@@ -73,10 +85,10 @@ pub async fn reserve(
         store.check_room(&identity.account.name)?;
         action = Action::Once(Box::new(keyed), Box::new(action));
     }
-    let permits = match action {
-        Action::Repeat(_) => Permits::new(),
-        _ => take_concurrency(&identity, &agent, &request)?,
-    };
+    for link in links.iter().flat_map(|links| &links.stale) {
+        Box::pin(store.renew(link)).await;
+    }
+    let permits = if action.takes_permits() { take_concurrency(&identity, &agent, &request)? } else { Permits::new() };
     let prepaid = match action.plan() {
         Some(_) => Some(take_rate(&agent, operation, store).await?),
         None => None,
@@ -115,8 +127,7 @@ impl Reserved {
 
     /// For requests that follow the call's own.
     pub(super) fn further_client(&self) -> AgentClient {
-        let Call { shared, guard, client, .. } = &*self.call;
-        AgentClient::new(shared, guard, &client.config, client.headers.clone(), client.id, None)
+        self.call.client.further()
     }
 
     pub(super) fn starts_task(&self) -> bool {

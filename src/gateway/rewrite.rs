@@ -1,7 +1,9 @@
 //! Changes in a request what the proxy sees to itself: a webhook, a hosted task's ids, and a session's context.
 
+use std::sync::Arc;
+
 use crate::a2a::json::{Json, Object};
-use crate::a2a::{Binding, Inbound, Operation, ProtocolError, ReplyFormat, Request, RequestRefs};
+use crate::a2a::{Binding, IdMap, Inbound, Operation, ProtocolError, ReplyFormat, Request, RequestRefs, Version};
 use crate::config::Config;
 use crate::tasks::{Registration, unguessable_id};
 
@@ -13,26 +15,32 @@ pub(super) struct Rewritten {
     pub config_id: Option<String>,
 }
 
+/// How a webhook's caller wants to be told.
+pub(super) struct WebhookForm {
+    pub version: Version,
+    pub ids: Option<Arc<IdMap>>,
+}
+
 impl Rewritten {
     /// Any webhook's URL becomes the relay's.
     pub fn relayed(
         request: Request<'_>,
         refs: &RequestRefs,
-        format: &ReplyFormat,
+        form: WebhookForm,
         config: &Config,
     ) -> Result<Self, ProtocolError> {
         let operation = request.operation;
-        Self::new(operation, request, refs, format, config, |_| Ok(()))
+        Self::new(operation, request, refs, form, config, |_| Ok(()))
     }
 
     /// It becomes a plain blocking send.
     pub fn hosted_send(
         request: Request<'_>,
         refs: &RequestRefs,
-        format: &ReplyFormat,
+        form: WebhookForm,
         config: &Config,
     ) -> Result<Self, ProtocolError> {
-        Self::new(Operation::Send, request, refs, format, config, strip_lifecycle)
+        Self::new(Operation::Send, request, refs, form, config, strip_lifecycle)
     }
 
     pub fn request(&self) -> Result<Request<'_>, ProtocolError> {
@@ -43,7 +51,7 @@ impl Rewritten {
         operation: Operation,
         request: Request<'_>,
         refs: &RequestRefs,
-        format: &ReplyFormat,
+        form: WebhookForm,
         config: &Config,
         edit: fn(&mut Object<'_>) -> Result<(), ProtocolError>,
     ) -> Result<Self, ProtocolError> {
@@ -58,12 +66,11 @@ impl Rewritten {
         };
         let (mut webhook, mut relay_url) = (None, None);
         if let Some(settings) = settings.filter(|_| !refs.webhook_urls.is_empty()) {
-            let registration = webhook.insert(Registration::take(settings, format.dialect.version())?);
+            let registration = webhook.insert(Registration::take(settings, form.version, form.ids)?);
             settings.set("url", Json::string(relay_url.insert(registration.relay_url(config))));
         }
         edit(&mut params)?;
-        let rewritten =
-            Self { inbound: Inbound::Model(operation, Json::Object(params).to_vec().into()), webhook, config_id };
+        let rewritten = Self { inbound: Inbound::of_model(operation, params), webhook, config_id };
         if rewritten.request()?.inspect()?.webhook_urls.iter().any(|url| Some(url) != relay_url.as_ref()) {
             return Err(ProtocolError::invalid_params("name one webhook, in the field that the protocol has for it"));
         }
@@ -78,7 +85,7 @@ pub(super) fn in_new_context(request: Request<'_>) -> Result<Inbound, ProtocolEr
     let id = format!("{}-{}-4{}-8{}-{}", &id[..8], &id[8..12], &id[13..16], &id[17..20], &id[20..]);
     let mut params = request.into_model()?;
     params.object_mut("message").into_iter().for_each(|message| message.set("contextId", Json::string(&id)));
-    Ok(Inbound::Model(operation, Json::Object(params).to_vec().into()))
+    Ok(Inbound::of_model(operation, params))
 }
 
 /// A send-only agent refuses ids that it did not make, and a request not to wait.

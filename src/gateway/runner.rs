@@ -118,7 +118,11 @@ async fn begin(shared: &SharedState, guard: &CallGuard, attempt: Option<&Attempt
 }
 
 /// The work keeps its guard, and so counts against `max_concurrent`, and it holds up a drain.
-fn detach(shared: &Arc<SharedState>, guard: Arc<CallGuard>, work: impl Future<Output = ()> + Send + 'static) {
+pub(super) fn detach(
+    shared: &Arc<SharedState>,
+    guard: Arc<CallGuard>,
+    work: impl Future<Output = ()> + Send + 'static,
+) {
     guard.note_detached();
     let (shared, counted) = (shared.clone(), (shared.detached.clone(), guard.identity.account.detach()));
     tokio::spawn(async move {

@@ -120,7 +120,7 @@ impl Translator {
         let update = Reply::new(self.from, self.operation, bytes).ok()?.task_update()?;
         let is_about_one_task = self.operation != Operation::ListTasks && !self.operation.manages_webhooks();
         let says_enough = update.task_id.is_some() || update.may_end_stream.is_some() || !is_about_one_task;
-        (self.from == self.to.dialect && says_enough).then_some(update)
+        (self.from == self.to.dialect && self.to.ids.is_none() && says_enough).then_some(update)
     }
 
     /// Reads `bytes` into the model. `then` gets a result, and whether the caller can be given the
@@ -132,7 +132,8 @@ impl Translator {
         then: impl FnOnce(Object<'_>, bool) -> Result<T, SendError>,
     ) -> Result<Result<T, ResponseItem>, SendError> {
         let reply = Reply::new(self.from, self.operation, bytes).map_err(SendError::Malformed)?;
-        let is_same = self.from == self.to.dialect && !(self.drops_history && self.from.is_like_model());
+        let is_changed = self.to.ids.is_some() || self.drops_history && self.from.is_like_model();
+        let is_same = self.from == self.to.dialect && !is_changed;
         let (mut error, is_correct) = match reply.read_for(is_same.then_some(&self.to.id)) {
             Ok((Ok(result), is_correct)) if status.is_success() => return then(result, is_correct).map(Ok),
             Ok((Err(error), is_correct)) => (error, is_correct),
@@ -154,6 +155,7 @@ impl Translator {
                 tasks.iter_mut().filter_map(Json::as_object_mut).for_each(|task| drop(task.take("history")));
             }
         }
+        self.to.ids.iter().for_each(|ids| ids.to_caller(&mut result));
         let written =
             write_result(self.to.dialect, self.to.operation.unwrap_or(self.operation), &self.to.id, result, is_final);
         Ok(ResponseItem::Result(self.account.adopt(written.map_err(SendError::Malformed)?)))

@@ -15,6 +15,8 @@ pub struct CallOutcome {
     /// The label of the last error, unless a result has come since.
     pub failure: Option<&'static str>,
     pub reply_bytes: usize,
+    /// It is a send that has been stored, to wait for approval.
+    pub is_held: bool,
 }
 
 impl CallOutcome {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
 use rustls::sign::CertifiedKey;
+use secrecy::ExposeSecret;
 use tokio::runtime::Handle;
 
 use super::expiry::Expiries;
@@ -28,6 +29,8 @@ pub struct Setup {
     pub issuer_dialers: BTreeMap<Arc<str>, Dialer>,
     pub(super) collector: Option<Service>,
     pub(super) swarmclaw: Option<Service>,
+    /// By the name of its rule. The URL is a secret.
+    pub notify_urls: BTreeMap<String, Address>,
     /// The sources that are enabled and have all their secrets.
     upstreams: BTreeMap<Arc<str>, Arc<Upstream>>,
     /// The sources that lack a secret, with the warning that says so.
@@ -104,7 +107,16 @@ impl Setup {
             .swarmclaw
             .as_ref()
             .and_then(|it| service("swarmclaw.access_key", &it.gateway_url.0, vec![("X-Access-Key", &it.access_key)]));
+        let mut notify_urls = BTreeMap::new();
+        for (rule, url) in config.approvals.iter().filter_map(|rule| Some((rule, rule.notify_url.as_ref()?))) {
+            let (place, no_url) = (rule.place.at("notify_url"), |_| "it is not an http or https URL".to_owned());
+            match url.resolve(&place, inputs).and_then(|url| url.expose_secret().parse().map_err(no_url)) {
+                Ok(url) => drop(notify_urls.insert(rule.name.clone(), url)),
+                Err(why) => warnings.push(place.says(why).adding("nobody is notified")),
+            }
+        }
         Self {
+            notify_urls,
             expiries: Expiries::read(&config, inputs),
             collector,
             swarmclaw,
@@ -155,6 +167,11 @@ impl Setup {
     /// When a token next expires, or a certificate calls for a warning.
     pub(super) fn next_expiry(&self, after: DateTime<Utc>) -> Option<DateTime<Utc>> {
         self.callers.next_expiry(after).into_iter().chain(self.expiries.next_change(after)).min()
+    }
+
+    /// For a running proxy, which serves on despite what `check` would call an error.
+    pub fn all_warnings(&self, catalog: &Catalog) -> Vec<String> {
+        [self.config.shortfalls.lines(), self.warnings_with(catalog).lines()].concat()
     }
 
     /// Its own warnings, and those that need the agents' cards.

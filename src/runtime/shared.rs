@@ -13,7 +13,7 @@ use super::stops::Stops;
 use crate::access::Standing;
 use crate::catalog::Catalog;
 use crate::store::{Store, Unavailable, Webhook};
-use crate::tasks::{Attempts, Hosted, Route};
+use crate::tasks::{Attempts, Holds, Hosted, Route};
 use crate::telemetry::{Metrics, SourceHealth, Spans};
 
 /// Everything that one request decides by. A new one takes its place when any of that changes.
@@ -32,6 +32,11 @@ impl Snapshot {
     /// The latest in which this was the present snapshot.
     pub fn epoch(&self) -> Epoch {
         Epoch(self.epoch.load(Acquire))
+    }
+
+    /// Whether a send to this agent can be a stream. A held one always can, since that is the proxy's own.
+    pub fn can_stream(&self, caller: &str, agent: &str) -> bool {
+        self.catalog.find(agent).is_some_and(|it| it.streams() || self.setup.config.holds(caller, &it.name))
     }
 
     /// Asks of a webhook what would be asked of a call by whoever registered it.
@@ -84,6 +89,7 @@ pub struct SharedState {
     pub store: Arc<Store>,
     pub hosted: Hosted,
     pub attempts: Attempts,
+    pub holds: Holds,
     pub stops: Stops,
     /// Each clone stands for work that goes on without its caller, which a drain waits for.
     pub detached: Arc<()>,
@@ -100,6 +106,7 @@ impl SharedState {
             metrics: Metrics::new(),
             spans: Spans::default(),
             attempts: Attempts::new(store.clone(), hosted.clone()),
+            holds: Holds::new(store.clone(), hosted.clone()),
             hosted,
             stops: Stops::default(),
             store,

@@ -139,7 +139,7 @@ impl Status {
                 errors: load.errors.clone(),
                 accepted_at: Some(load.accepted_at.trunc_subsecs(3)),
             },
-            warnings: setup.warnings_with(&snapshot.catalog).lines(),
+            warnings: setup.all_warnings(&snapshot.catalog),
             issuers: issuers.collect(),
             sources: SourceStatus::all(setup, &snapshot.catalog),
             traffic: shared.metrics.traffic(),

@@ -199,7 +199,7 @@ impl Supervisor {
         let catalog = setup.catalog(Some(&self.discovery), before.map(|it| &it.catalog));
         let withheld = catalog.sections().values().flat_map(|section| &section.withheld);
         let withheld = withheld.map(|(name, reason)| printable(&format!("{name} is withheld: {reason}")));
-        let notices: Vec<_> = setup.warnings_with(&catalog).lines().into_iter().chain(withheld).collect();
+        let notices: Vec<_> = setup.all_warnings(&catalog).into_iter().chain(withheld).collect();
         self.shared.publish(setup, catalog, last_load);
         if is_tried && !self.shared.has_reached(Phase::Ready) {
             self.shared.enter(Phase::Ready);

@@ -73,10 +73,15 @@ pub trait Backend: Send + Sync {
     async fn entries(&self, log: Log, after: i64) -> Result<Vec<(i64, String)>, Unavailable>;
 
     /// The JSON of each.
-    async fn stops(&self) -> Result<Vec<String>, Unavailable>;
+    async fn records(&self, table: Table) -> Result<Vec<String>, Unavailable>;
 
     /// Makes all the changes if all the conditions hold. Returns once they would survive a crash.
     async fn commit(&self, conditions: Vec<Condition>, changes: Vec<Change>) -> Result<Result<(), Unmet>, Unavailable>;
+
+    /// Returns once what this process has committed would also survive a failover.
+    async fn replicate(&self) -> Result<(), Unavailable> {
+        Ok(())
+    }
 
     /// Those that a fleet counts together. A file has none.
     fn counters(&self) -> Option<&dyn Counters> {
@@ -133,6 +138,27 @@ pub enum Condition {
         is_redeemed: Option<bool>,
     },
     Below(Count, i64),
+    /// The record with this name has exactly this JSON, or else there is none.
+    RecordIs(Table, String, Option<String>),
+    RecordExists(Table, String),
+    /// Of the records whose names start so.
+    FewerRecords(Table, String, usize),
+}
+
+/// A few named records of JSON, which every process reads whole.
+#[derive(Clone, Copy)]
+pub enum Table {
+    Stops,
+    Holds,
+}
+
+impl Table {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Stops => "stops",
+            Self::Holds => "holds",
+        }
+    }
 }
 
 /// A number, which is 0 until it is written.
@@ -199,7 +225,7 @@ pub enum Change {
         max_bytes: usize,
     },
     /// By its name. Without JSON it is removed.
-    SetStop(String, Option<String>),
+    SetRecord(Table, String, Option<String>),
 }
 
 #[derive(Clone, Default)]

@@ -27,6 +27,9 @@ pub struct Event {
     pub reason: Option<Arc<str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request_id: Option<String>,
+    /// Who decided on a held send.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approver: Option<Arc<str>>,
     /// How many like refusals it stands for, if it is not one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
@@ -37,6 +40,7 @@ pub struct Event {
 pub enum EventKind {
     Send,
     Refusal,
+    Approval,
     Stop,
     Resume,
     Pair,
@@ -59,22 +63,24 @@ pub(super) type StoredSend<T> = (i64, u64, Option<u32>, T, T, Option<T>, T, Opti
 
 impl SendEvent<'_> {
     pub(super) fn stored(&self) -> StoredSend<&str> {
-        let &Self { at, sender: Sender { request_id, token }, caller, agent, task_id, state, reason } = self;
+        let &Self { at, sender: Sender { request_id, token, .. }, caller, agent, task_id, state, reason } = self;
         (at, u64::from_be_bytes(request_id), token.map(u32::from_be_bytes), caller, agent, task_id, state, reason)
     }
 }
 
-impl EventKind {
-    pub(super) fn log(self) -> Log {
-        match self {
-            Self::Send => Log::Sends,
-            Self::Refusal => Log::Refusals,
-            Self::Stop | Self::Resume | Self::Pair | Self::Reload => Log::Operations,
+impl Event {
+    /// What a caller can cause at will must not push out what a person has done.
+    pub(super) fn log(&self) -> Log {
+        match self.event {
+            EventKind::Send => Log::Sends,
+            EventKind::Refusal => Log::Refusals,
+            EventKind::Approval if self.approver.is_none() => Log::Refusals,
+            EventKind::Approval | EventKind::Stop | EventKind::Resume | EventKind::Pair | EventKind::Reload => {
+                Log::Operations
+            }
         }
     }
-}
 
-impl Event {
     pub fn now(event: EventKind) -> Self {
         Self::at(Utc::now().trunc_subsecs(3), event)
     }
@@ -85,7 +91,7 @@ impl Event {
             caller: Some(holder.caller().into()),
             token: sender.and_then(|it| it.token).map(|token| hex::encode(token).into()),
             agent: Some(holder.agent.clone()),
-            task_id: Some(id.to_string()),
+            task_id: Some(sender.and_then(|it| it.held_as).map_or_else(|| id.to_string(), Into::into)),
             state: Some(state.label().into()),
             request_id: sender.map(|it| hex::encode(it.request_id)),
             ..Self::at(DateTime::from_timestamp_millis(*sent_at).unwrap_or_default(), EventKind::Send)
@@ -113,7 +119,7 @@ impl Event {
     }
 
     fn at(at: DateTime<Utc>, event: EventKind) -> Self {
-        let (caller, token, agent, task_id, state, reason, request_id, count) = Default::default();
-        Self { at, event, caller, token, agent, task_id, state, reason, request_id, count }
+        let (caller, token, agent, task_id, state, reason, request_id, approver, count) = Default::default();
+        Self { at, event, caller, token, agent, task_id, state, reason, request_id, approver, count }
     }
 }

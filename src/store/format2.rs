@@ -132,6 +132,7 @@ impl Migration {
             config_id: old.config_id,
             settings: old.settings,
             version: old.version,
+            ids: None,
         };
         let webhook = Webhook {
             holder: Arc::new(Holder { account: account(&old.caller), ..Holder::clone(&webhook.holder) }),

@@ -67,6 +67,11 @@ impl Reader {
         if self.usage.has_room(account) { Ok(()) } else { Err(NoRoom::OverShare) }
     }
 
+    /// For a write that must not be undone by a failover.
+    pub async fn replicate(&self) -> Result<(), Unavailable> {
+        self.backend.replicate().await
+    }
+
     /// How many records wait in memory for the store to recover.
     pub fn unwritten(&self) -> usize {
         self.backlog.count()

@@ -43,7 +43,8 @@ impl Reader {
         let since = since.timestamp_millis();
         let tasks = match task {
             Some(id) => {
-                let found = self.backend.find(vec![id], Vec::new()).await?.tasks.into_iter();
+                let ids = self.agents_task_id(&id).await?.into_iter().chain([id]).collect();
+                let found = self.backend.find(ids, Vec::new()).await?.tasks.into_iter();
                 found.filter(|task| holders.contains(&task.holder) && task.sent_at >= since).collect()
             }
             None => self.backend.sent(holders, since, limit).await?,
@@ -130,7 +131,7 @@ impl Store {
         changes.extend(tokens.iter().map(|it| Change::Raise(count(TOKENS.into(), hex::encode(it)), now.timestamp())));
         changes.extend(sends.iter().map(|entry| self.append(Log::Sends, String::from_utf8_lossy(entry).into())));
         for log in [Log::Refusals, Log::Operations] {
-            let events = Vec::from_iter(events.iter().filter(|it| it.event.log() == log).map(Event::to_line));
+            let events = Vec::from_iter(events.iter().filter(|it| it.log() == log).map(Event::to_line));
             changes.extend(events.chunks(EVENTS_PER_ENTRY).map(|lines| self.append(log, lines.concat())));
         }
         changes

@@ -21,6 +21,50 @@ pub struct ContextKey(pub(super) i64);
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Hash, Serialize)]
 pub struct MessageDigest(pub(super) [u8; 4]);
 
+/// Names a send that waits for approval, and the task and context that the proxy gives it.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Hash, Serialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct HeldId(pub(super) [u8; 16]);
+
+impl HeldId {
+    /// By it, other calls are spared a look in the records.
+    pub const PREFIX: &str = "held-";
+
+    pub fn random() -> Result<Self, String> {
+        let mut bytes = [0; 16];
+        getrandom::fill(&mut bytes).map_err(|error| format!("the system gave no random bytes: {error}"))?;
+        Ok(Self(bytes))
+    }
+
+    pub fn parse(id: &str) -> Option<Self> {
+        let mut bytes = [0; 16];
+        hex::decode_to_slice(id.strip_prefix(Self::PREFIX)?, &mut bytes).ok()?;
+        Some(Self(bytes)).filter(|it| *it.task_id() == *id)
+    }
+
+    pub fn task_id(self) -> TaskId {
+        TaskId(String::from(self).into())
+    }
+
+    pub fn context_id(self) -> String {
+        format!("{}context-{}", Self::PREFIX, hex::encode(self.0))
+    }
+}
+
+impl From<HeldId> for String {
+    fn from(id: HeldId) -> Self {
+        format!("{}{}", HeldId::PREFIX, hex::encode(id.0))
+    }
+}
+
+impl TryFrom<String> for HeldId {
+    type Error = &'static str;
+
+    fn try_from(id: String) -> Result<Self, Self::Error> {
+        Self::parse(&id).ok_or("no id of a held send")
+    }
+}
+
 impl TaskId {
     pub fn new(id: &str) -> Option<Self> {
         (id.len() <= MAX_ID_BYTES).then(|| Self(id.into()))

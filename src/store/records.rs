@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ContextKey, MessageDigest, TaskId};
-use crate::a2a::{State, Version};
+use super::{ContextKey, HeldId, MessageDigest, TaskId};
+use crate::a2a::{IdMap, State, Version};
 
 /// Who has a task, context or webhook, and where.
 #[derive(Clone, Debug, Deserialize, PartialEq, Eq, Hash, Serialize)]
@@ -81,21 +81,28 @@ pub struct Task {
 }
 
 /// The request that made a task, as the log names it.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Sender {
     pub request_id: [u8; 8],
     /// Its fingerprint.
     pub token: Option<[u8; 4]>,
+    /// The id by which its caller knows the task, if the send was held.
+    pub held_as: Option<HeldId>,
 }
 
 impl Sender {
     pub(super) fn to_bytes(self) -> Vec<u8> {
-        self.request_id.into_iter().chain(self.token.into_iter().flatten()).collect()
+        self.request_id
+            .into_iter()
+            .chain(self.token.into_iter().flatten())
+            .chain(self.held_as.into_iter().flat_map(|it| it.0))
+            .collect()
     }
 
     pub(super) fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        let (request_id, token) = bytes.split_first_chunk()?;
-        Some(Self { request_id: *request_id, token: token.try_into().ok() })
+        let (request_id, rest) = bytes.split_first_chunk()?;
+        let (token, held_as) = rest.split_last_chunk().map_or((rest, None), |(token, id)| (token, Some(HeldId(*id))));
+        Some(Self { request_id: *request_id, token: token.try_into().ok(), held_as })
     }
 }
 
@@ -210,6 +217,9 @@ pub struct Webhook {
     pub settings: String,
     /// The one that it was registered in, and so expects.
     pub version: Version,
+    /// If its caller knows the task by an id of the proxy's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ids: Option<Arc<IdMap>>,
 }
 
 impl Webhook {

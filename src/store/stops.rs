@@ -9,7 +9,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::backend::{Change, Condition, Count, Log};
+use super::backend::{Change, Condition, Count, Log, Table};
 use super::{Event, EventKind, Holder, Query, Reader, Sender, Store, Task, Unavailable};
 use crate::a2a::State;
 use crate::config::Aliases;
@@ -152,7 +152,7 @@ impl Cancellation {
 impl Reader {
     /// Oldest first.
     pub async fn stops(&self) -> Result<Vec<Stop>, Unavailable> {
-        let stops = self.backend.stops().await?;
+        let stops = self.backend.records(Table::Stops).await?;
         let stops: Result<Vec<Stop>, _> = stops.iter().map(|json| serde_json::from_str(json)).collect();
         let mut stops = stops.map_err(|_| Unavailable("the record of a stop is damaged".into()))?;
         stops.sort_by_cached_key(Stop::id);
@@ -203,12 +203,12 @@ impl Reader {
 impl Store {
     /// It replaces one with the same selector.
     pub async fn stop(&self, stop: &Stop) -> Result<(), Unavailable> {
-        let record = Change::SetStop(stop.selector.to_string(), serde_json::to_string(stop).ok());
+        let record = Change::SetRecord(Table::Stops, stop.selector.to_string(), serde_json::to_string(stop).ok());
         self.write(vec![record, self.append(Log::Operations, stop.event(EventKind::Stop).to_line())]).await
     }
 
     pub async fn resume(&self, stop: &Stop) -> Result<(), Unavailable> {
-        let record = Change::SetStop(stop.selector.to_string(), None);
+        let record = Change::SetRecord(Table::Stops, stop.selector.to_string(), None);
         self.write(vec![record, self.append(Log::Operations, stop.event(EventKind::Resume).to_line())]).await
     }
 

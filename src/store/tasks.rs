@@ -11,6 +11,7 @@ use super::backend::{Body, Change, Condition, Unmet};
 use super::backlog::Entry;
 use super::{Context, ContextKey, Creation, Found, Holder, Host, MessageDigest, Page, Query, Reader, Store};
 use super::{RepeatBy, Task, TaskId, TaskKind, Unavailable, Webhook};
+use crate::a2a::State;
 
 /// How often an operation starts again because another was quicker.
 const MAX_RACES: usize = 16;
@@ -146,6 +147,11 @@ impl Store {
         if self.last_error().is_some() || self.write(vec![Change::UpdateTask(task.clone())]).await.is_err() {
             self.backlog.push_update(task);
         }
+    }
+
+    /// A record that is still in use does not expire.
+    pub async fn renew(&self, task: &Task) {
+        self.update(Task { state: State::UNSPECIFIED, messages: Vec::new(), ..task.clone() }).await;
     }
 
     pub async fn start_hosted(&self, task: &Task, webhook: Option<Webhook>) -> Result<Started, Unavailable> {

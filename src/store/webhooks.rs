@@ -5,7 +5,8 @@ use std::time::Duration;
 use bytes::Bytes;
 
 pub use super::backend::MAX_RETRY_WAIT;
-use super::backend::{Body, Change, Condition, Unmet, Webhooks};
+use super::backend::{Body, Change, Condition, Table, Unmet, Webhooks};
+use super::holds::hold_name;
 use super::tasks::{contended, holders_are, is_rival, may_repeat, owners_are};
 use super::{Busy, Delivery, Found, Holder, MAX_ID_BYTES, Reader, Store, Task, TaskId, Unavailable, Webhook};
 
@@ -65,9 +66,16 @@ impl Store {
     /// If the task has ended already, the webhook is told so now.
     pub async fn add_hosted_webhook(&self, task: &Task, webhook: &Webhook) -> Result<Added, Unavailable> {
         let (put, fits) = (Change::PutWebhook(Box::new(webhook.clone())), || Self::webhook_fits(webhook).into_iter());
-        let conditions = [Condition::Unfinished(task.holder.clone(), task.id.clone())].into_iter().chain(fits());
+        let goes_on = match task.sender.and_then(|it| it.held_as).filter(|id| id.task_id() == task.id) {
+            Some(_) => Condition::RecordExists(Table::Holds, hold_name(&task.holder, &task.id)),
+            None => Condition::Unfinished(task.holder.clone(), task.id.clone()),
+        };
+        let conditions = [goes_on].into_iter().chain(fits());
         let mut committed = self.backend.commit(conditions.collect(), vec![put.clone()]).await?;
         if let Err(Unmet(0)) = committed {
+            if self.task(&task.holder, &task.id).await?.is_none() {
+                return Err(Unavailable("the task has just passed to its agent".into()));
+            }
             // The one that it replaces can only have the same to tell.
             let replaced =
                 self.webhooks(&task.holder, &task.id).await?.into_iter().filter(|it| it.slot() == webhook.slot());

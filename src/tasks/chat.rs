@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use chrono::Utc;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -13,6 +14,8 @@ use crate::store::{Holder, RepeatBy, Store, TaskId, Unavailable};
 
 /// OpenAI's clients wait ten minutes for a reply before they try again.
 const RETRY_WINDOW_SECS: i64 = 900;
+/// After a broken connection, they try again within this time.
+const PROMPT_RETRY_SECS: i64 = 10;
 
 /// One owner's.
 pub struct Chats {
@@ -30,12 +33,26 @@ pub struct Turn {
 }
 
 /// The last send of some messages.
-#[derive(Deserialize, Serialize)]
-struct Sent {
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Sent {
     /// Stands in for an `Idempotency-Key`.
-    key: String,
-    at: i64,
-    has_left: bool,
+    pub key: String,
+    /// What its turn had shown before.
+    pub shown: Vec<Shown>,
+}
+
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub enum Delivery {
+    Awaited,
+    CallerLeft,
+    Written,
+}
+
+pub enum Repeats {
+    Nothing,
+    Send(Sent),
+    /// Either its answer was lost, or this is a new request whose first try never arrived.
+    Unclear,
 }
 
 impl Chats {
@@ -54,25 +71,26 @@ impl Chats {
         drop(self.store.put_note(&self.holder, &self.id("turn", earlier), turn).await);
     }
 
-    /// The key of the send that these messages repeat: one whose caller left, or any if the client says that it is retrying.
-    pub async fn repeated_key(&self, messages: &Transcript, is_retry: bool) -> Result<Option<String>, Unavailable> {
-        let sent: Option<Sent> = self.store.note(&self.holder, &self.id("sent", messages)).await?;
-        let is_repeated = |Sent { at, has_left, .. }: &Sent| match Utc::now().timestamp() - at {
-            age if *has_left => age < RepeatBy::Message.retention(),
-            age => is_retry && age < RETRY_WINDOW_SECS,
-        };
-        Ok(sent.filter(is_repeated).map(|sent| sent.key))
+    /// They repeat a send whose caller left, and any other if the client says that it is retrying.
+    pub async fn repeats(&self, messages: &Transcript, is_retry: bool) -> Result<Repeats, Unavailable> {
+        let note: Option<(Sent, Delivery, i64)> = self.store.note(&self.holder, &self.id("sent", messages)).await?;
+        let Some((sent, delivery, at)) = note else { return Ok(Repeats::Nothing) };
+        Ok(match (delivery, Utc::now().timestamp() - at) {
+            (Delivery::CallerLeft, age) if age < RepeatBy::Message.retention() => Repeats::Send(sent),
+            (Delivery::Written, PROMPT_RETRY_SECS..RETRY_WINDOW_SECS) if is_retry => Repeats::Unclear,
+            (_, ..RETRY_WINDOW_SECS) if is_retry => Repeats::Send(sent),
+            _ => Repeats::Nothing,
+        })
     }
 
-    pub async fn note_sent(&self, messages: &Transcript, key: &str, has_left: bool) -> Result<(), Unavailable> {
-        let sent = Sent { key: key.into(), at: Utc::now().timestamp(), has_left };
-        self.store.put_note(&self.holder, &self.id("sent", messages), &sent).await
+    pub async fn note_sent(&self, messages: &Transcript, sent: &Sent, delivery: Delivery) -> Result<(), Unavailable> {
+        self.store.put_note(&self.holder, &self.id("sent", messages), &(sent, delivery, Utc::now().timestamp())).await
     }
 
     /// For a new request that is refused, whose retry must not get the answer to an earlier one.
     pub async fn forget_sent(&self, messages: &Transcript) {
-        if let Ok(None) = self.repeated_key(messages, false).await {
-            drop(self.store.take_note::<Sent>(&self.holder, &self.id("sent", messages)).await);
+        if let Ok(Repeats::Nothing) = self.repeats(messages, false).await {
+            drop(self.store.take_note::<IgnoredAny>(&self.holder, &self.id("sent", messages)).await);
         }
     }
 

@@ -10,9 +10,8 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
 use super::registration::{credentials, settings};
-use super::{Hosted, LoadError};
-use crate::a2a::json::{Json, Object};
-use crate::a2a::{Version, notification, rest};
+use super::{Hosted, LoadError, notification};
+use crate::a2a::{Version, rest};
 use crate::access::{Account, offload};
 use crate::egress::Dialer;
 use crate::store::{Busy, Delivery, MAX_RETRY_WAIT, Store, Webhook};
@@ -107,16 +106,16 @@ async fn load(
     delivery: &Delivery,
     account: &Arc<Account>,
 ) -> Result<Option<Bytes>, LoadError> {
-    let Webhook { holder, task_id, version, .. } = &delivery.webhook;
+    let Webhook { holder, task_id, .. } = &delivery.webhook;
     if let Some(bytes) = delivery.body_bytes {
         let memory = account.take(bytes)?;
         return Ok(store.notification(delivery.id).await?.map(|body| memory.attach(body)));
     }
     let Some(id) = task_id else { return Ok(None) };
     let Some(record) = store.task(holder, id).await? else { return Ok(None) };
-    let (task, version, account) = (hosted.load(&record, account).await?, *version, account.clone());
+    let (task, webhook, account) = (hosted.load(&record, account).await?, delivery.webhook.clone(), account.clone());
     let write = move |task: super::HostedTask| {
-        let body = notification::write(Object::from([("task", Json::Object(task.object()))]), version);
+        let body = notification::of_task(&webhook, task.object());
         body.ok().map(|body| account.adopt(body.into()))
     };
     Ok(offload(task.json.len(), move || write(task)).await)

@@ -1,8 +1,9 @@
-//! Reads what an agent posts to the webhook relay.
+//! Reads what an agent posts to the webhook relay, and writes what its caller gets.
 
 use bytes::Bytes;
 
 use super::redact;
+use crate::a2a::json::{Json, Object};
 use crate::a2a::{ProtocolError, State, TaskUpdate, notification};
 use crate::access::Memory;
 use crate::store::{MAX_ID_BYTES, Task, TaskId, Webhook};
@@ -23,7 +24,16 @@ pub fn read(webhook: &Webhook, body: Bytes, mut memory: Memory) -> Result<(Optio
             ..task
         }
     });
-    let body = notification::write(event, webhook.version)?;
+    let body = write(webhook, event)?;
     memory.force(body.capacity());
     Ok((task, memory.attach(body)))
+}
+
+pub fn write(webhook: &Webhook, mut event: Object<'_>) -> Result<String, ProtocolError> {
+    webhook.ids.iter().for_each(|ids| ids.to_caller(&mut event));
+    notification::write(event, webhook.version)
+}
+
+pub fn of_task(webhook: &Webhook, task: Object<'_>) -> Result<String, ProtocolError> {
+    write(webhook, Object::from([("task", Json::Object(task))]))
 }

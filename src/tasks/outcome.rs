@@ -18,6 +18,8 @@ pub enum Outcome {
     NotSent(String),
     Cancelled,
     CutOff,
+    /// The proxy's word on a message that the agent has not had.
+    Held(State, String),
 }
 
 /// The task's state and JSON. The agent's own ids stay behind: they mean nothing to it either.
@@ -28,6 +30,7 @@ pub(super) fn render(record: &Task, outcome: &Outcome) -> (State, Vec<u8>) {
         Outcome::Working => (State::WORKING, None),
         Outcome::Kept(json) => return (State::COMPLETED, json.to_vec()),
         Outcome::Failed(why) => noted(State::FAILED, why),
+        Outcome::Held(state, text) => noted(*state, text),
         Outcome::NotSent(why) => {
             task.set("metadata", Json::raw(r#"{"legation":"unsent"}"#));
             noted(State::FAILED, why)

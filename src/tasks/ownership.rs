@@ -27,7 +27,7 @@ use crate::store::{Context, ContextKey, Found, Holder, MAX_ID_BYTES, Reader, Tas
 use crate::upstream::Upstream;
 
 /// The owner of shared tasks. No caller can have this name.
-const NOBODY: &str = "";
+pub(super) const NOBODY: &str = "";
 /// Each costs a lookup.
 const MAX_REFERENCES: usize = 100;
 
@@ -90,8 +90,8 @@ impl TaskOwnership {
         {
             return Err(OwnershipError::OverLimit);
         }
-        let owner = if agent.upstream.source.has_private_tasks { identity.owner.clone() } else { NOBODY.into() };
-        let mut ownership = Self::new(agent, owner, identity.account.name.clone(), &identity.caller.aliases);
+        let mut ownership =
+            Self::new(agent, owner_of(agent, identity), identity.account.name.clone(), &identity.caller.aliases);
         let named = if operation.sends() { &refs.context_ids[..] } else { &[] };
         if ownership.is_private() && named.iter().any(|id| ContextKey::is_ambiguous(id)) {
             return Err(OwnershipError::ForeignContext);
@@ -294,6 +294,10 @@ impl TaskOwnership {
     }
 }
 
+pub(super) fn owner_of(agent: &Agent, identity: &Identity) -> Arc<str> {
+    if agent.upstream.source.has_private_tasks { identity.owner.clone() } else { NOBODY.into() }
+}
+
 /// The agents at which `identity` has a task with this id. Its own come before shared ones.
 pub async fn agents_holding(
     store: &Reader,
@@ -305,7 +309,7 @@ pub async fn agents_holding(
     let Aliases { sources, callers } = &*identity.caller.aliases;
     let held_by = |owner: &str| {
         let holders = found.tasks.iter().map(|task| &task.holder).filter(|it| callers.are_same(&it.owner, owner));
-        let agents = holders.map(|it| Arc::from(sources.resolve(&it.agent)));
+        let agents = holders.map(|it| Arc::from(sources.resolve(it.agent.strip_suffix("/held").unwrap_or(&it.agent))));
         let agents: BTreeSet<_> = agents.filter(|agent| identity.caller.is_granted(agent) && exists(agent)).collect();
         (!agents.is_empty()).then(|| Vec::from_iter(agents))
     };

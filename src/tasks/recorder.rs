@@ -193,7 +193,7 @@ impl Recorder {
     /// A task that its owner still reads does not expire.
     pub async fn renew(&self) {
         if let Some(known) = self.ownership.task.as_ref().filter(|task| is_stale(task)) {
-            self.store.update(Task { state: State::UNSPECIFIED, messages: Vec::new(), ..known.clone() }).await;
+            self.store.renew(known).await;
         }
     }
 
@@ -262,7 +262,7 @@ impl Recorder {
     }
 }
 
-fn is_stale(task: &Task) -> bool {
+pub(super) fn is_stale(task: &Task) -> bool {
     Utc::now().timestamp() - task.touched_at >= RENEWAL_SECS
 }
 

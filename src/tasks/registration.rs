@@ -6,7 +6,7 @@ use http::HeaderValue;
 
 use super::relay_key;
 use crate::a2a::json::{Json, Object, Strictness};
-use crate::a2a::{ProtocolError, Version};
+use crate::a2a::{IdMap, ProtocolError, Version};
 use crate::access::Identity;
 use crate::config::Config;
 use crate::store::{Holder, MessageDigest, TaskId, Webhook};
@@ -21,11 +21,12 @@ pub struct Registration {
     pub config_id: Option<String>,
     pub settings: String,
     pub version: Version,
+    pub ids: Option<Arc<IdMap>>,
 }
 
 impl Registration {
     /// Takes the URL and credentials out of `config`.
-    pub fn take(config: &mut Object<'_>, version: Version) -> Result<Self, ProtocolError> {
+    pub fn take(config: &mut Object<'_>, version: Version, ids: Option<Arc<IdMap>>) -> Result<Self, ProtocolError> {
         let settings = Object::from(SETTINGS.map(|key| (key, config.take(key).unwrap_or(Json::NULL))));
         let is_header = |(_, value): &(_, String)| HeaderValue::from_str(value).is_ok();
         let is_sound = settings.text("url").is_some() && credentials(&settings).iter().all(is_header);
@@ -36,7 +37,7 @@ impl Registration {
                 "a webhook needs a `url`, credentials that fit in a header, and at most 16 KiB",
             ));
         }
-        Ok(Self { key: relay_key::generate()?, config_id, settings, version })
+        Ok(Self { key: relay_key::generate()?, config_id, settings, version, ids })
     }
 
     /// What the agent gets in place of the caller's URL.
@@ -52,11 +53,23 @@ impl Registration {
         task_id: Option<TaskId>,
         message: Option<MessageDigest>,
     ) -> Webhook {
-        let Self { key, config_id, settings, version } = self;
+        let Self { key, config_id, settings, version, ids } = self;
         // The name that its task has, so that it replaces one from before a rename.
         let caller = if identity.is(&holder.owner) { &holder.owner } else { &identity.owner }.clone();
         let (holder, claims) = (holder.clone(), identity.claims().cloned());
-        Webhook { key, holder, caller, claims, task_id, message, config_id, is_confirmed: false, settings, version }
+        Webhook {
+            key,
+            holder,
+            caller,
+            claims,
+            task_id,
+            message,
+            config_id,
+            is_confirmed: false,
+            settings,
+            version,
+            ids,
+        }
     }
 }
 
@@ -66,7 +79,7 @@ pub fn shown(webhook: Option<&Webhook>, identity: &Identity) -> Object<'static> 
 }
 
 /// The caller's `url`, `token` and `authentication`.
-pub(super) fn settings(webhook: &Webhook) -> Object<'static> {
+pub fn settings(webhook: &Webhook) -> Object<'static> {
     let settings =
         Json::parse(webhook.settings.as_bytes(), Strictness::Structure).and_then(|it| it.into_object("settings"));
     let mut settings = settings.map(Object::into_owned).unwrap_or_default();

@@ -4,6 +4,7 @@ use bytes::Bytes;
 
 use crate::a2a::Error;
 
+#[derive(Clone)]
 pub enum Frame {
     /// JSON, or a protobuf message.
     Message(Bytes),

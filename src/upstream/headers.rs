@@ -41,6 +41,14 @@ impl CallerHeaders {
         Self(picked)
     }
 
+    /// For a send that is stored until it is approved.
+    pub fn to_pairs(&self) -> Vec<(String, String)> {
+        self.0
+            .iter()
+            .map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()))
+            .collect()
+    }
+
     pub(super) fn write(&self, version: Version, proxy_id: &str, header: &mut impl FnMut(&str, &[u8])) {
         // Lists are joined into one line: some agents read only the first of a repeated header.
         let (mut extensions, mut via) = (Vec::new(), SmallVec::<[u8; 32]>::new());

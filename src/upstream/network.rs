@@ -1,4 +1,4 @@
-//! The three dialers of a config, each with its own guard.
+//! The dialers of a config, each with its own guard.
 
 use std::sync::Arc;
 
@@ -10,6 +10,8 @@ pub struct Network {
     /// Identity providers too.
     pub peers: Dialer,
     pub webhooks: Dialer,
+    /// For a `notify_url`, which the operator wrote and which is often outside.
+    pub notices: Dialer,
 }
 
 impl Network {
@@ -29,6 +31,7 @@ impl Network {
         Self {
             agents: Dialer::new(roots, &dns, Guard::for_agents()),
             peers: Dialer::new(roots, &dns, Guard::for_peers(config)).through(proxy),
+            notices: Dialer::new(roots, &dns, Guard::for_agents()).through(proxy),
             webhooks: Dialer::new(roots, &dns, Guard::for_webhooks(config)).through(proxy),
         }
     }

@@ -19,6 +19,7 @@ EXPECTED = [
     '"totalSize":0',
     '"artifactUpdate"',
     "TASK_STATE_WORKING",
+    "version 2.1 to production",
     "UNAUTHENTICATED",
     '"state": "up"',
 ]
@@ -34,6 +35,8 @@ def test_each_printed_command_shows_what_it_promises(tmp_path: Path) -> None:
         commands = [line.strip() for line in tour if line.startswith("curl ")]
         ready = commands[0].replace("/.well-known/agents-card.json", "/readyz")
         paste(f"{ready} --fail --retry 20 --retry-delay 1 --retry-all-errors")
+        inbox = next(command for command in commands if "/approvals" in command)
+        paste(f"until {inbox} | grep -q held-; do sleep 0.1; done")
         for command, expected in zip(commands, EXPECTED, strict=True):
             assert expected in paste(command), command
     finally:

@@ -1,5 +1,6 @@
 """The catalog page in headless Chromium, in front of official SDK agents."""
 
+import json
 import re
 import subprocess
 from collections.abc import Iterator
@@ -9,8 +10,9 @@ import httpx
 import pytest
 from playwright.sync_api import Browser, Locator, Page, expect
 
-from harness import routes
+from harness import SUITE, routes
 from harness.browser import PHONE, enter_token, overflows, tab
+from harness.client import Json
 from harness.desk import Desk
 from harness.routes import Route
 
@@ -235,6 +237,54 @@ def test_a_lost_connection_is_explained_and_the_send_runs_once(page: Page, desk:
     expect(bubbles(page).last).to_have_text("turn 1: hi")
     expect(page.get_by_label("Message")).to_be_focused()
     assert len(desk.messages()) == before + 1
+
+
+@pytest.mark.parametrize(
+    "case",
+    json.loads((SUITE.parent / "fixtures/answers.json").read_text()),
+    ids=lambda it: it["name"],
+)
+def test_an_answer_reads_as_in_every_other_front(page: Page, case: Json) -> None:
+    talk_to(page, "desk")
+    page.route("**/message:stream", lambda route: route.fulfill(json={"task": case["task"]}))
+    page.route("**/tasks/t*", lambda route: route.abort())
+    say(page, "hi")
+    expect(page.locator("#state")).not_to_have_text(re.compile("^(sending)?$"))
+    assert "\n".join(bubbles(page).all_inner_texts()[1:]) == case["answer"]
+
+
+def test_a_reload_collects_a_send_that_had_no_reply_yet(page: Page, desk: Desk) -> None:
+    talk_to(page, "desk")
+    before = len(desk.messages())
+    page.route("**/message:stream", lambda route: route.fetch(), times=1)
+    say(page, "hi")
+    for _ in range(600):
+        if len(desk.messages()) > before:
+            break
+        page.wait_for_timeout(50)
+    page.reload()
+    expect(bubbles(page)).to_have_text(["hi", "turn 1: hi"])
+    assert len(desk.messages()) == before + 1
+
+
+def test_an_error_is_shown_and_a_send_that_may_have_run_is_not_offered_again(page: Page) -> None:
+    talk_to(page, "desk")
+    task = {"task": {"id": "t", "status": {"state": "TASK_STATE_WORKING"}}}
+    events = "".join(
+        f"data: {json.dumps(it)}\n\n" for it in (task, {"error": {"message": "it crashed"}})
+    )
+    timeout = {"error": {"message": "no reply; the call may have run"}}
+    for reply, text in [
+        ({"body": events, "content_type": "text/event-stream"}, "It crashed."),
+        ({"status": 504, "json": timeout}, "No reply; the call may have run."),
+    ]:
+        page.route(
+            "**/message:stream", lambda route, _, reply=reply: route.fulfill(**reply), times=1
+        )
+        say(page, "hi")
+        expect(bubbles(page).last).to_have_text(text)
+        expect(page.get_by_role("button", name="Send")).to_be_enabled()
+        expect(page.get_by_label("Message")).to_have_value("")
 
 
 def test_a_typed_token_is_checked_once(page: Page) -> None:

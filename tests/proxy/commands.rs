@@ -39,7 +39,7 @@ fn every_example_and_policy_file_loads_without_a_warning() {
     let examples =
         examples.filter(|path| path.parent().is_some_and(|it| !it.ends_with("kubernetes") && !it.ends_with("systemd")));
     let configs: Vec<_> = examples.chain([files.path("policies.toml")]).collect();
-    assert_eq!(configs.len(), 8);
+    assert_eq!(configs.len(), 9);
     for config in configs {
         let outcome = files.run(&["check", "--strict", "-c", config.to_str().unwrap()]);
         assert_eq!(outcome.code, 0, "{}", outcome.stderr);

@@ -59,7 +59,8 @@ async fn every_send_and_refusal_is_told_once_and_counted(state: &str) {
     assert!(slip.code == 1 && slip.stderr.contains("the nearest is `tester`"), "{}", slip.stderr);
 
     let page = proxy.admin("/").await.text;
-    assert!(page.contains("4 sent, 1 failed") && page.contains("<td>tester</td><td>notes</td><td>2</td>"), "{page}");
+    let row = r#">tester</td><td data-label="Agent">notes</td><td data-label="Sends">2</td>"#;
+    assert!(page.contains("4 sent, 1 failed") && page.contains(row), "{page}");
     proxy.signal(nix::sys::signal::Signal::SIGTERM);
     proxy.exit_status().await;
     let usage = proxy.lines(&["usage"]).await;

@@ -7,6 +7,7 @@ use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use serde_json::{Value, json};
 
+use crate::approvals::decide_as;
 use crate::harness::*;
 
 const STAFF: &str = "[callers.staff]\nissuer = \"corp\"\nsubjects = [\"spiffe://corp/*\"]\nagents = [\"*\"]\n";
@@ -338,4 +339,28 @@ async fn an_mcp_client_is_told_where_a_token_and_a_scope_come_from() {
     let challenge = format!(r#"Bearer error="insufficient_scope", scope="run", {pointer}"#);
     assert_eq!((refused.status, refused.header("www-authenticate"), agent.calls().len()), (403, &*challenge, 0));
     assert_eq!(send(json!({ "scope": "run" })).await.assert_result()["structuredContent"]["state"], "completed");
+}
+
+#[tokio::test]
+async fn one_subject_approves_anothers_send_which_outlives_its_token_but_not_its_key() {
+    let (agent, key) = (Mock::agent().await, Key::new("k1"));
+    let provider = provider(&key).await;
+    let rule = "[approvals.four-eyes]\nagents = [\"notes\"]\napprovers = [\"staff\"]\n";
+    let mut proxy = Proxy::start(&config(&agent, &provider, &format!("{STAFF}{rule}"))).await;
+    let [ann, bob] = ["ann", "bob"].map(|name| key.token(&provider, json!({ "sub": format!("spiffe://corp/{name}") })));
+    let brief = key.token(&provider, json!({ "exp": Utc::now().timestamp() + 3 }));
+    let first = proxy.call_as(&brief, "notes", &later("hi")).await.assert_result()["task"]["id"].clone();
+    let second = proxy.call_as(&ann, "notes", &later("hi")).await.assert_result()["task"]["id"].clone();
+    proxy.crash_and_restart().await;
+    eventually("it has expired", async || proxy.get_as(&brief, "/agents").await.status == 401).await;
+    decide_as(&proxy, &ann, &first, "approve").await.assert_refused(404, "NOT_FOUND");
+    assert_eq!(decide_as(&proxy, &bob, &first, "approve").await.status, 200);
+    eventually("it is sent", async || agent.calls().len() == 1).await;
+    assert_eq!(agent.last_call().header("x-legation-subject"), Some("spiffe://corp/ann"));
+
+    provider.serve("/keys", json!({ "keys": [Key::new("k2").public()] }));
+    proxy.crash_and_restart().await;
+    let history = ["history", "--task", second.as_str().unwrap()];
+    eventually("it is rejected", async || proxy.lines(&history).await.iter().any(|it| it["state"] == "rejected")).await;
+    assert_eq!(agent.calls().len(), 1);
 }

@@ -1,6 +1,8 @@
 //! The real binary, driven over sockets against mocks on loopback.
 
+mod access;
 mod adding;
+mod approvals;
 mod backups;
 mod bridge;
 mod callers;

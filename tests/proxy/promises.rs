@@ -10,6 +10,7 @@ use futures_util::future::join_all;
 use prost::Message;
 use serde_json::{Value, json};
 
+use crate::approvals::{APPROVER, RULE, decide_as, pending};
 use crate::harness::*;
 
 /// What a way does, which decides its scope.
@@ -170,6 +171,36 @@ async fn a_stop_holds() {
         for (selector, name) in [("--agent", "notes"), ("--caller", "tester")] {
             scene.proxy.lines(&["stop", selector, name, "--reason", "a drill"]).await;
             scene.assert_refused(TOKEN, |way| way.0 == Does::Send || name == "tester", &["STOPPED"]).await;
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_send_that_needs_approval_runs_once_with_a_yes_and_never_without() {
+    in_each_lifecycle(async |scene| {
+        scene.configure("", "", &format!("{TESTER}{RULE}")).await;
+        let sends = || scene.agent.calls().iter().filter(|it| it.json["params"]["message"].is_object()).count();
+        for (decision, way) in
+            WAYS.iter().filter(|way| way.0 == Does::Send).flat_map(|way| [("deny", way), ("approve", way)])
+        {
+            let before = sends();
+            let decide = async {
+                let id = &pending(&scene.proxy).await["id"];
+                assert_eq!(
+                    (sends(), decide_as(&scene.proxy, APPROVER, id, decision).await.status),
+                    (before, 200),
+                    "{way:?}"
+                );
+            };
+            let (reply, ()) = tokio::join!(scene.call(way, TOKEN), decide);
+            let wanted = match decision {
+                _ if way.1.contains("/api/") => "awaits",
+                "deny" => "as agreed",
+                _ => "~~~~",
+            };
+            assert!(reply.contains(wanted), "{way:?}: {reply:.900}");
+            eventually("it is sent", async || sends() == before + usize::from(decision == "approve")).await;
         }
     })
     .await;

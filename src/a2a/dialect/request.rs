@@ -1,5 +1,7 @@
 //! A caller's request: checked once, then written in whichever dialect its agent speaks.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 
 use super::grpc::Schema;
@@ -7,7 +9,9 @@ use super::jsonrpc::{Envelope, Id};
 use super::{bridge, grpc, jsonrpc, rest, v03};
 use crate::a2a::json::{Json, Object, Strictness};
 use crate::a2a::model::refs;
-use crate::a2a::{Binding, Dialect, ListFilter, Operation, Outbound, ProtocolError, RequestRefs, Version, repair};
+use crate::a2a::{
+    Binding, Dialect, IdMap, ListFilter, Operation, Outbound, ProtocolError, RequestRefs, Version, repair,
+};
 
 /// A request as it arrived. It is kept, since it may have to be written in a second dialect.
 #[derive(Clone)]
@@ -24,6 +28,8 @@ pub struct ReplyFormat {
     pub dialect: Dialect,
     pub operation: Option<Operation>,
     pub id: Id,
+    /// For a call that knows its task or context by an id of the proxy's.
+    pub ids: Option<Arc<IdMap>>,
 }
 
 /// A request in the caller's dialect.
@@ -43,7 +49,7 @@ impl ReplyFormat {
 
     pub fn using(binding: Binding) -> Self {
         let dialect = Dialect::of(binding, Version::V1).expect("every binding has a 1.0 dialect");
-        Self { dialect, operation: None, id: Id::default() }
+        Self { dialect, operation: None, id: Id::default(), ids: None }
     }
 }
 
@@ -57,6 +63,10 @@ impl Inbound {
             .unwrap_or_default()
             .into();
         Ok((Self::Model(operation, json.into()), tenant))
+    }
+
+    pub fn of_model(operation: Operation, params: Object<'_>) -> Self {
+        Self::Model(operation, Json::Object(params).to_vec().into())
     }
 
     pub fn body(&self) -> &Bytes {
@@ -99,6 +109,10 @@ impl<'a> Request<'a> {
 
     pub fn cancel_task(id: &str) -> Self {
         Self { operation: Operation::CancelTask, ..Self::get_task(id) }
+    }
+
+    pub fn subscribe(id: &str) -> Self {
+        Self { operation: Operation::Subscribe, ..Self::get_task(id) }
     }
 
     /// The same get or cancel, for an agent that finds a task by its context.

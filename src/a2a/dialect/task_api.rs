@@ -32,7 +32,7 @@ pub fn read_send(body: &[u8], operation: Operation, returns_at_once: bool) -> Re
             .into_iter()
             .for_each(|it| it.supply("returnImmediately", || Json::flag(true)));
     }
-    Ok(Inbound::Model(operation, Json::Object(params).to_vec().into()))
+    Ok(Inbound::of_model(operation, params))
 }
 
 /// The same, from a front that has taken its own request apart.

@@ -79,8 +79,9 @@ impl Answer {
     pub fn add_task(&mut self, task: &Object<'_>) {
         text::objects(task, "artifacts").for_each(|artifact| self.add_artifact(artifact, false));
         let message = task.object("status").and_then(|status| status.object("message"));
+        let message = message.filter(|_| State::of(task).is_none_or(State::is_settled));
         let text = message.map(|message| text::of_parts_with(message, self.show_file)).unwrap_or_default();
-        if !self.has_shown(&text, |_| true) {
+        if !self.has_shown(&text, |_| true) && !self.artifacts.iter().any(|it| it.has_lines(&text)) {
             self.end_line();
             self.open = (!text.ends_with('\n')).then_some(self.artifacts.len());
             self.unread += &text;
@@ -134,6 +135,7 @@ impl Answer {
             known.came_in_pieces = true;
         } else {
             let rest = after(&text, &known.text[..known.shown]);
+            known.came_in_pieces |= known.shown > 0 && rest.is_some_and(|rest| !rest.is_empty());
             (known.shown, known.text) = (rest.map_or(0, |rest| text.len() - rest.len()), text);
         }
         let Artifact { text, shown, .. } = &self.artifacts[at];
@@ -149,12 +151,20 @@ impl Answer {
         self.open = (!text.ends_with('\n')).then_some(at);
     }
 
-    /// Whether `text` is blank, or all the artifacts that are out, or one of them that `counts`.
+    /// Whether `text` is blank, or repeats the artifacts that count: one of them, or all together.
     fn has_shown(&self, text: &str, counts: impl Fn(&Artifact) -> bool) -> bool {
         let is_blank = |rest: Option<&str>| rest.is_some_and(|rest| rest.trim().is_empty());
+        let mut shown = self.artifacts.iter().filter(|it| counts(it)).map(|it| &it.text[..it.shown]);
         is_blank(Some(text))
-            || is_blank(self.artifacts.iter().try_fold(text, |rest, it| after(rest, &it.text[..it.shown])))
-            || self.artifacts.iter().any(|it| counts(it) && is_blank(after(text, &it.text[..it.shown])))
+            || is_blank(shown.clone().try_fold(text, after))
+            || shown.any(|it| is_blank(after(text, it)))
+    }
+}
+
+impl Artifact {
+    /// As its text has, beside a file or data.
+    fn has_lines(&self, lines: &str) -> bool {
+        format!("\n{}\n", self.text).contains(&format!("\n{}\n", lines.trim()))
     }
 }
 
@@ -211,6 +221,15 @@ mod tests {
                 json!({ "artifacts": [artifact(["a", "b"][random.usize(..2)], &whole)], "status": status }),
             ));
             assert_eq!(answer.take(), whole);
+        }
+    }
+
+    /// The page's tests read the same cases.
+    #[test]
+    fn a_stored_task_reads_as_its_case_says() {
+        let cases: Vec<Value> = serde_json::from_str(include_str!("../../../tests/fixtures/answers.json")).unwrap();
+        for case in cases {
+            assert_eq!(Answer::of_task(&object(case["task"].clone())), case["answer"], "{}", case["name"]);
         }
     }
 

@@ -54,6 +54,11 @@ pub fn inspect(params: &Object<'_>, operation: Operation, version: Version) -> R
 }
 
 impl RequestRefs {
+    /// For a request of the proxy's own.
+    pub fn of_task(id: &str) -> Self {
+        Self { task_id: Some(id.into()), task_ids: vec![id.into()], ..Self::default() }
+    }
+
     /// Returns the task that the send answers.
     fn note_send(&mut self, params: &Object<'_>, version: Version) -> Result<Option<String>, ProtocolError> {
         let message =

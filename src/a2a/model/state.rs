@@ -21,6 +21,7 @@ const NAMES: [(&str, &str); 9] = [
 impl State {
     /// ProtoJSON leaves it out.
     pub const UNSPECIFIED: Self = Self(0);
+    pub const SUBMITTED: Self = Self(1);
     pub const WORKING: Self = Self(2);
     pub const COMPLETED: Self = Self(3);
     pub const FAILED: Self = Self(4);

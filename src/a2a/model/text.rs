@@ -1,5 +1,11 @@
 //! What a message or an artifact says, for a reader that takes only text.
 
+use std::borrow::Cow;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use percent_encoding::percent_decode_str;
+
 use crate::a2a::json::{Json, Object};
 
 pub fn of_status(holder: &Object<'_>) -> String {
@@ -12,22 +18,44 @@ pub fn of_parts(holder: &Object<'_>) -> String {
 }
 
 pub fn of_parts_with(holder: &Object<'_>, show_file: fn(&Object<'_>) -> String) -> String {
-    let text = |part: &Object<'_>| match (part.text("text"), part.get("data")) {
-        (Some(text), _) => text.into_owned(),
-        (_, Some(data)) => data.to_text(),
-        _ => show_file(part),
-    };
-    objects(holder, "parts").map(text).collect::<Vec<_>>().join("\n")
+    let (mut whole, runs_on) = (String::new(), is_in_pieces(holder));
+    let mut was_text = None;
+    for part in objects(holder, "parts") {
+        let text = part.text("text");
+        whole.extend(was_text.replace(text.is_some()).filter(|was| !(*was && text.is_some() && runs_on)).map(|_| '\n'));
+        whole += &text.unwrap_or_else(|| part.get("data").map_or_else(|| show_file(part), Json::to_text).into());
+    }
+    whole
+}
+
+/// An agent may store a streamed text as a part for each piece. Then some seam has a space at it, or lies within a script without spaces.
+fn is_in_pieces(holder: &Object<'_>) -> bool {
+    let texts = Vec::from_iter(objects(holder, "parts").map(|part| part.text("text").unwrap_or_default()));
+    let mut seams = texts.windows(2).filter_map(|pair| pair[0].chars().next_back().zip(pair[1].chars().next()));
+    let is_unspaced = |letter: char| letter > '\u{e00}' && letter.is_alphabetic();
+    seams.any(|(end, start)| end.is_whitespace() || start.is_whitespace() || is_unspaced(end) && is_unspaced(start))
 }
 
 pub fn name_file(part: &Object<'_>) -> String {
-    let name = ["url", "filename", "mediaType"].into_iter().find_map(|key| part.text(key).filter(|it| !it.is_empty()));
+    let is_name = |it: &Cow<'_, str>| !it.is_empty() && !it.starts_with("data:");
+    let name = ["url", "filename", "mediaType"].into_iter().find_map(|key| part.text(key).filter(is_name));
     name.map_or_else(|| "[file]".into(), |name| format!("[file {name}]"))
+}
+
+/// The media type and the bytes, in base64, of a `data:` URL (RFC 2397).
+pub fn read_data_url(url: &str) -> Option<(&str, String)> {
+    let (head, data) = url.strip_prefix("data:")?.split_once(',')?;
+    let (media_type, bytes) = match head.strip_suffix(";base64") {
+        Some(media_type) => (media_type, percent_decode_str(data).decode_utf8_lossy().into_owned()),
+        None => (head, STANDARD.encode(Vec::from_iter(percent_decode_str(data)))),
+    };
+    Some((if media_type.is_empty() { "text/plain" } else { media_type }, bytes))
 }
 
 /// In standard base64, if the part holds them. ProtoJSON also allows the alphabet for URLs, and no padding.
 pub fn file_bytes(part: &Object<'_>) -> Option<String> {
-    let mut digits = part.text("raw")?.replace('-', "+").replace('_', "/");
+    let digits = part.text("raw").or_else(|| Some(read_data_url(&part.text("url")?)?.1.into()))?;
+    let mut digits = digits.replace('-', "+").replace('_', "/");
     digits.retain(|digit| digit.is_ascii_alphanumeric() || "+/".contains(digit));
     digits.extend(std::iter::repeat_n('=', digits.len().next_multiple_of(4) - digits.len()));
     Some(digits)
@@ -35,7 +63,8 @@ pub fn file_bytes(part: &Object<'_>) -> Option<String> {
 
 /// Without its parameters, and safe to write into a URL.
 pub fn media_type(part: &Object<'_>) -> String {
-    let stated = part.text("mediaType").unwrap_or_default();
+    let in_url = || Some(part.text("url")?.strip_prefix("data:")?.split(',').next()?.to_owned().into());
+    let stated = part.text("mediaType").or_else(in_url).unwrap_or_default();
     let essence = stated.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
     let is_plain =
         essence.contains('/') && essence.chars().all(|it| it.is_ascii_alphanumeric() || "/.+-_".contains(it));

@@ -10,6 +10,7 @@ pub mod policy;
 pub mod public;
 pub mod quota;
 pub mod replicas;
+pub mod review;
 pub mod scalar;
 pub mod schema;
 pub mod secret;

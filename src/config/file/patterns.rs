@@ -25,6 +25,11 @@ impl Patterns {
         self.lists(name) || self.globs.iter().any(|glob| glob.matches(name))
     }
 
+    /// The same for a name that may be a glob itself, as a peer's agents are before it has been asked.
+    pub fn covers(&self, name: &str) -> bool {
+        self.matches(name) || self.globs.iter().any(|glob| glob.as_str() == name)
+    }
+
     /// Whether `name` is spelled out, rather than matched by a wildcard.
     pub fn lists(&self, name: &str) -> bool {
         self.names.contains(name)

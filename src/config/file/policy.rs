@@ -39,6 +39,17 @@ impl Policy {
         Some(Rate { interval: (period / count.get()).max(Duration::from_nanos(1)), burst: burst.unwrap_or(count) })
     }
 
+    /// Its rate, quota and concurrency, in the config's own words.
+    pub fn describe(&self) -> Vec<String> {
+        let rate = self.rate.as_ref().map(|Parsed(Frequency { count, period })| {
+            let unit = [(86_400, "day"), (3600, "hour"), (60, "min")].into_iter().find(|it| it.0 == period.as_secs());
+            format!("rate {count}/{}", unit.map_or("s", |it| it.1))
+        });
+        let burst = self.burst.map(|burst| format!("burst {}", burst.0));
+        let (sends, concurrent) = (self.quota().map(|it| format!("sends {it}")), self.max_concurrent());
+        [rate, burst, sends, concurrent.map(|it| format!("max_concurrent {it}"))].into_iter().flatten().collect()
+    }
+
     pub fn quota(&self) -> Option<Quota> {
         self.sends.as_ref().map(|it| it.0)
     }

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::entries::{CallerEntry, CardAccess, IssuerEntry, SourceEntry};
 use super::public::{BrowserOrigin, GrpcAddress, ListenAddress, PublicUrl};
+use super::review::{ApprovalEntry, ExpectEntry};
 use super::scalar::{ByteCount, Count, Network, Parsed, Seconds, SecondsOrZero, Table, Within};
 use super::services::{SwarmClawSection, TracesSection};
 use super::tls::TlsEntry;
@@ -37,6 +38,10 @@ pub struct File {
     pub callers: Table<CallerEntry>,
     /// Sets of limits, by name.
     pub policies: Table<Policy>,
+    /// Rules for the sends that need a person's yes, by name.
+    pub approvals: Table<ApprovalEntry>,
+    /// What must stay true of who may call what.
+    pub expect: Vec<ExpectEntry>,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -7,6 +7,7 @@ use chrono::{DateTime, Utc};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
+use sha2::{Digest, Sha256};
 
 use super::scalar::expand_variables;
 use super::token::{check_token, read_token, unquoted};
@@ -31,6 +32,25 @@ impl Secret {
     /// Whether the operator wrote `""`, meaning no secret at all.
     pub fn is_blank(&self) -> bool {
         matches!(&self.source, SecretSource::Template(text) | SecretSource::Value(text) if text.expose_secret().is_empty())
+    }
+
+    /// Says which secret it is, and nothing of its value. A token goes by the digits that the log has.
+    pub fn label(&self) -> String {
+        let is_variable = |text: &str| {
+            text.strip_prefix("${")
+                .and_then(|it| it.strip_suffix('}'))
+                .is_some_and(|name| name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_'))
+        };
+        match &self.source {
+            SecretSource::File(path) => format!("in the file {path}"),
+            SecretSource::Template(text) if is_variable(text.expose_secret()) => text.expose_secret().into(),
+            SecretSource::Template(text) | SecretSource::Value(text) => {
+                let text = text.expose_secret().trim();
+                let hash =
+                    text.strip_prefix("sha256:").map_or_else(|| hex::encode(Sha256::digest(text)), str::to_lowercase);
+                format!("{hash:.8}")
+            }
+        }
     }
 
     /// The secret's present value, trimmed, or why there is none. A relative path starts from `place`'s folder.

@@ -67,7 +67,7 @@ impl Document {
         })
     }
 
-    /// The line of a dotted key or, if the file does not set it, of the nearest table around it.
+    /// The line of a dotted key or, if the file does not set it, of the nearest table around it. A list's items count from 1.
     pub fn line_of(&self, mut key: &str) -> Option<usize> {
         let lines = self.lines.get_or_init(|| self.index_lines());
         loop {
@@ -88,6 +88,10 @@ impl Document {
         while let Some((prefix, table)) = tables.pop() {
             for (key, value) in table {
                 tables.extend(value.get_ref().as_table().map(|inner| (format!("{prefix}{key}."), inner)));
+                for (number, item) in (1..).zip(value.get_ref().as_array().into_iter().flatten()) {
+                    tables.extend(item.get_ref().as_table().map(|inner| (format!("{prefix}{key}.{number}."), inner)));
+                    lines.insert(format!("{prefix}{key}.{number}"), line_at(item.span().start));
+                }
                 lines.insert(format!("{prefix}{key}"), line_at(key.span().start));
             }
         }

@@ -48,7 +48,13 @@ fn next_node<'a>(
 ) -> Option<(Event<'a>, usize, KeyLines)> {
     let (event, span) = events.next().filter(|(event, _)| event.is_node())?;
     let mut keys = event.alias_id().and_then(|id| anchors.get(&id).cloned()).unwrap_or_default();
-    while matches!(event, Event::SequenceStart { .. }) && next_node(events, anchors).is_some() {}
+    let mut numbers = 1..;
+    while matches!(event, Event::SequenceStart { .. })
+        && let Some(((_, line, within), number)) = next_node(events, anchors).zip(numbers.next())
+    {
+        keys.extend(within.into_iter().map(|(inner, line)| (format!("{number}.{inner}"), line)));
+        keys.push((number.to_string(), line));
+    }
     while matches!(event, Event::MappingStart { .. })
         && let Some((key, line, _)) = next_node(events, anchors)
     {

@@ -67,9 +67,19 @@ impl Caller {
     /// `team-dev.shell`.
     pub fn is_granted(&self, agent: &str) -> bool {
         let grants = |name: &str| {
-            self.agents.matches(name) || name.split_once('.').is_some_and(|(peer, _)| self.agents.lists(peer))
+            self.agents.covers(name) || name.split_once('.').is_some_and(|(peer, _)| self.agents.lists(peer))
         };
         grants(agent) || self.aliases.sources.former_names(agent).any(|name| grants(&name))
+    }
+
+    /// What the steps of a call ask of it, for a check that has no call.
+    pub fn may(&self, agent: &str, scope: Scope) -> bool {
+        self.enabled && self.is_granted(agent) && self.scopes.contains(&scope)
+    }
+
+    /// Whether it stands for more than one person.
+    pub fn may_be_several(&self) -> bool {
+        self.membership.as_ref().is_some_and(|it| !it.subjects.globs().is_empty() || it.subjects.names().count() > 1)
     }
 
     pub fn warn_of_unmatchable(&self, sources: &BTreeMap<String, Arc<Source>>, warnings: &mut Diagnostics) {
@@ -86,16 +96,22 @@ impl Caller {
 
     /// The grants that may match an agent, as far as the config alone tells.
     pub fn possible_grants(&self, sources: &BTreeMap<String, Arc<Source>>) -> BTreeSet<&str> {
-        let names =
-            self.agents.names().filter(|name| Source::could_publish(sources, &self.aliases.sources.resolve(name)));
-        let globs = self.agents.globs().iter().filter(|glob| could_match(glob, sources, &self.aliases));
-        names.chain(globs.map(Pattern::as_str)).collect()
+        self.agents.possible_agents(sources, &self.aliases)
     }
 
     pub fn absent_grant(&self, grant: &str) -> Diagnostic {
         let why = why_no_name(grant).map(|why| format!(": {why}")).unwrap_or_default();
         let warning = self.place.at("agents").says(format_args!("`{grant}` is not a published agent{why}"));
         warning.fix(format!("remove \"{grant}\" from `agents`, or define and publish it"))
+    }
+}
+
+impl Patterns {
+    /// Those of its entries that may match an agent.
+    pub(super) fn possible_agents(&self, sources: &BTreeMap<String, Arc<Source>>, aliases: &Aliases) -> BTreeSet<&str> {
+        let names = self.names().filter(|name| Source::could_publish(sources, &aliases.sources.resolve(name)));
+        let globs = self.globs().iter().filter(|glob| could_match(glob, sources, aliases));
+        names.chain(globs.map(Pattern::as_str)).collect()
     }
 }
 

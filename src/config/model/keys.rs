@@ -4,6 +4,7 @@ use jsonwebtoken::jwk::{AlgorithmParameters, Jwk, PublicKeyUse, ThumbprintHash};
 use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey, EncodingKey};
 use serde::Deserialize;
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
 const MAX_KEYS: usize = 256;
 /// 2,048 bits in base64.
@@ -38,6 +39,11 @@ impl PublicKey {
             1..=MAX_KEYS => Ok(keys),
             _ => Err(format!("it holds more than {MAX_KEYS} keys")),
         }
+    }
+
+    /// Tells it from any other key, also in another process.
+    pub fn fingerprint(&self) -> String {
+        hex::encode(&Sha256::digest(serde_json::to_vec(&self.jwk).unwrap_or_default())[..16])
     }
 
     /// Whether a signature with this header could be this key's.

@@ -5,20 +5,21 @@ use std::pin::pin;
 
 use sha2::{Digest, Sha256};
 
-use super::hosted::send;
+use super::hold;
+use super::hosted::{outcome_of, send};
 use crate::a2a::swarmclaw::Execution;
 use crate::access::{Identity, offload};
 use crate::config::Lifecycle;
-use crate::gateway::action::Plan;
+use crate::gateway::action::Via;
 use crate::gateway::reserve::Call;
 use crate::gateway::send_error::SendError;
-use crate::gateway::{Response, ResponseItem};
+use crate::gateway::{ProxyError, Response, ResponseItem};
 use crate::store::Task;
 use crate::tasks::{Hosted, Outcome, OwnershipError, TaskOwnership};
 
 pub(super) async fn execute(
     call: &mut Call,
-    plan: &Plan,
+    via: Via,
     execution: Execution,
     lifecycle: Lifecycle,
 ) -> Result<Response, SendError> {
@@ -29,12 +30,14 @@ pub(super) async fn execute(
     let (hosted, account) = (call.shared.hosted.clone(), call.client.account.clone());
     let task = loop {
         if let Some(run) = hosted.start(&record, None).await.map_err(SendError::refused)? {
-            // Only now, since a repeat spends none.
-            if let Err(error) = call.client.take_quota().await {
-                run.abandon(&Outcome::Cancelled).await;
-                return Err(SendError::Refused(error));
-            }
-            break match send(call, plan).await.0 {
+            let outcome = match send_via(call, via).await {
+                Ok(outcome) => outcome,
+                Err(error) => {
+                    run.abandon(&Outcome::Cancelled).await;
+                    return Err(SendError::Refused(error));
+                }
+            };
+            break match outcome {
                 // Only an attempt that provably did not reach the agent makes way for another.
                 outcome @ Outcome::NotSent(_) => run.abandon(&outcome).await,
                 outcome => run.finish(outcome, &account).await,
@@ -50,6 +53,21 @@ pub(super) async fn execute(
         Ok(result) => ResponseItem::Result(account.adopt(result)),
         Err(error) => ResponseItem::Error(error, None),
     }))
+}
+
+async fn send_via(call: &mut Call, via: Via) -> Result<Outcome, ProxyError> {
+    match via {
+        Via::Plan(plan) => {
+            // Only now, since a repeat spends none.
+            call.client.take_quota().await?;
+            Ok(send(call, &plan).await.0)
+        }
+        Via::Hold(held) => {
+            let (id, task) = hold::store(call, *held).await?;
+            let result = hold::result(call, id, &task, || true).await.map_err(SendError::Refused);
+            Ok(outcome_of(call.client.id, result))
+        }
+    }
 }
 
 /// Its id is a digest of the `taskId`, so a repeat finds it. Stored states depend on that digest.

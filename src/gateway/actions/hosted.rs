@@ -1,5 +1,7 @@
 //! Serves the whole protocol for an agent with `lifecycle = "proxy"`, which gets one send per task.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
 use http::HeaderValue;
@@ -9,7 +11,7 @@ use super::model::result_of;
 use super::wait::until_settled;
 use super::webhook::has_id;
 use crate::a2a::json::{Json, Object};
-use crate::a2a::{Code, Error, Operation, ProtocolError, ReplyFormat, TaskUpdate};
+use crate::a2a::{Code, Error, Operation, ProtocolError, ReplyFormat, State, TaskUpdate};
 use crate::access::offload;
 use crate::gateway::action::{HostedAction, Plan};
 use crate::gateway::reserve::Call;
@@ -17,6 +19,7 @@ use crate::gateway::send_error::SendError;
 use crate::gateway::{ProxyError, Response};
 use crate::store::{Added, Task, TaskKind, Unavailable, Webhook};
 use crate::tasks::{self, Hosted, HostedTask, Outcome, OwnershipError, Registration, Run, shown};
+use crate::telemetry::RequestId;
 use crate::upstream::{Frame, Progress};
 
 pub(super) async fn serve(call: Box<Call>, action: HostedAction) -> Result<Response, ProxyError> {
@@ -34,10 +37,12 @@ pub(super) async fn serve(call: Box<Call>, action: HostedAction) -> Result<Respo
             return start(call, record, plan, webhook).await;
         }
         (_, None) => return Err(OwnershipError::NoSuchTask.into()),
-        (HostedAction::Continue, _) => {
-            return Err(
-                ProtocolError::inexpressible("this agent's tasks cannot be continued; send without `taskId`").into()
-            );
+        (HostedAction::Continue, Some(record)) => {
+            let why = match record.state {
+                State::SUBMITTED => "this task's first message still awaits approval",
+                _ => "this task cannot be continued; send without `taskId`",
+            };
+            return Err(ProtocolError::inexpressible(why).into());
         }
         (HostedAction::Get, Some(record)) => hosted.load(record, account).await?.json,
         (HostedAction::Subscribe, Some(record)) if record.has_ended() => {
@@ -67,10 +72,10 @@ pub(super) async fn send(call: &mut Call, plan: &Plan) -> (Outcome, Option<Heade
         error => error,
     };
     let extensions = sent.as_ref().ok().and_then(|response| response.extensions.clone());
-    (outcome_of(call, sent.and_then(|response| result_of(response.content))), extensions)
+    (outcome_of(call.client.id, sent.and_then(|response| result_of(response.content))), extensions)
 }
 
-fn outcome_of(call: &Call, sent: Result<Result<Bytes, Error>, SendError>) -> Outcome {
+pub(in crate::gateway) fn outcome_of(id: RequestId, sent: Result<Result<Bytes, Error>, SendError>) -> Outcome {
     match sent {
         Ok(Ok(result)) => Outcome::Answered(result),
         Ok(Err(error)) => {
@@ -78,7 +83,7 @@ fn outcome_of(call: &Call, sent: Result<Result<Bytes, Error>, SendError>) -> Out
         }
         Err(error) => {
             let (progress, ProxyError { reason, message, detail, .. }) = (error.progress(), error.into());
-            tracing::warn!(request_id = %call.client.id.as_str(), refusal = %reason.label(), detail, "a hosted task failed");
+            tracing::warn!(request_id = %id.as_str(), refusal = %reason.label(), detail, "a hosted task failed");
             let why = format!("The proxy got no answer: {message}.");
             if progress == Progress::NotSent { Outcome::NotSent(why) } else { Outcome::Failed(why) }
         }
@@ -129,7 +134,7 @@ async fn complete(call: &mut Call, plan: &Plan, run: Run) -> (HostedTask, Option
     (task, extensions)
 }
 
-fn note(call: &Call, Task { id, context_id, state, .. }: &Task) {
+pub(super) fn note(call: &Call, Task { id, context_id, state, .. }: &Task) {
     let (task_id, context_id) = (Some(id.to_string()), context_id.clone());
     call.guard.outcome().note(&TaskUpdate { task_id, context_id, state: Some(*state), ..TaskUpdate::default() });
 }
@@ -148,7 +153,7 @@ fn follow(call: &Call, record: Task) -> Response {
     };
     let frames =
         stream::iter([opening]).chain(closing.map(|events| stream::iter(events.unwrap_or_default())).flatten_stream());
-    call.stream_of()(frames.boxed())
+    call.stream_of(Duration::ZERO)(frames.boxed())
 }
 
 /// Gets, lists or deletes.
@@ -171,7 +176,7 @@ async fn webhooks(call: &Call, record: &Task, id: Option<&str>) -> Result<Json<'
     })
 }
 
-fn webhook_for(call: &Call, record: &Task, registration: Registration) -> Webhook {
+pub(super) fn webhook_for(call: &Call, record: &Task, registration: Registration) -> Webhook {
     let holder = call.recorder.as_ref().map_or(&record.holder, |recorder| &recorder.ownership.holder);
     let webhook = registration.into_webhook(holder, &call.guard.identity, Some(record.id.clone()), None);
     Webhook { config_id: webhook.config_id.or_else(|| Some(record.id.to_string())), is_confirmed: true, ..webhook }

@@ -9,14 +9,14 @@ use futures_util::{StreamExt, stream};
 use pingora_timeout::timeout;
 
 use super::model;
-use crate::a2a::json::Json;
+use crate::a2a::json::{Json, Object};
 use crate::a2a::{Code, ListFilter, Operation, State};
 use crate::access::offload;
 use crate::gateway::Response;
 use crate::gateway::reserve::Call;
 use crate::gateway::send_error::SendError;
 use crate::store::{Query, Task, TaskId, TaskKind};
-use crate::tasks::{self, OwnershipError, Recorder, TaskOwnership};
+use crate::tasks::{self, Links, OwnershipError, Recorder, TaskOwnership};
 
 /// For each state that a task can leave while no caller is looking.
 const MAX_REFRESHED: usize = 50;
@@ -95,16 +95,28 @@ impl Details<'_> {
 impl Fetcher<'_> {
     /// Also returns the record as it is afterwards.
     async fn fetch(&self, record: &Task) -> (Task, Option<Detail>) {
-        let (Call { shared, client, .. }, mut record) = (self.call, record.clone());
+        let (Call { shared, client, guard, .. }, mut record) = (self.call, record.clone());
+        let links = match record.sender.and_then(|sender| sender.held_as) {
+            Some(id) => {
+                Links::of_task(&shared.store, &guard.agent, &guard.identity, &id.task_id()).await.unwrap_or_default()
+            }
+            None => Links::default(),
+        };
+        let (stand_in, ids) = (links.stand_in(Some(&record)), links.known());
+        let id = stand_in.is_none().then(|| record.id.clone());
         let json = match record.kind {
+            _ if stand_in.is_some() => stand_in,
             TaskKind::Hosted { .. } => shared.hosted.load(&record, &client.account).await.ok().map(|task| task.json),
             TaskKind::Remote | TaskKind::Lost => self.ask_agent(&mut record).await,
         };
-        let Some(json) = json else { return (record, None) };
-        let (id, filter, account) = (record.id.clone(), self.filter.clone(), client.account.clone());
+        let Some(json) = json.or_else(|| ids.as_ref().map(|_| Detail::of_record(&record).json)) else {
+            return (record, None);
+        };
+        let (filter, account) = (self.filter.clone(), client.account.clone());
         let trim = move |json: Bytes| {
-            let mut task =
-                model::read(&json, Operation::GetTask).ok().filter(|task| task.text("id").as_deref() == Some(&id))?;
+            let is_named = |task: &Object<'_>| id.as_deref().is_none_or(|id| task.text("id").as_deref() == Some(id));
+            let mut task = model::read(&json, Operation::GetTask).ok().filter(is_named)?;
+            ids.iter().for_each(|ids| ids.to_caller(&mut task));
             filter.trim(&mut task);
             Some(Detail {
                 state: State::of(&task).unwrap_or(State::UNSPECIFIED),

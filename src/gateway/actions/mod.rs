@@ -5,6 +5,8 @@ mod bridge;
 mod card;
 mod execute;
 mod forward;
+mod held;
+mod hold;
 mod hosted;
 mod list;
 mod model;
@@ -15,9 +17,10 @@ mod webhook;
 
 pub(super) use aggregate::Events;
 use futures_util::future::BoxFuture;
+pub(super) use held::latest_task;
+pub(super) use hosted::outcome_of;
 pub(super) use model::{ask_about_task, read as read_result, result_of};
 pub(super) use once::keep_outcome;
-pub(super) use wait::latest_task;
 
 use super::action::Action;
 use super::reserve::Call;
@@ -30,8 +33,8 @@ pub(super) async fn act(mut call: Box<Call>, action: Action) -> Result<Response,
     let outcome = match action {
         Action::Forward(plan) => forward::forward(&mut call, &plan).await,
         Action::List(filter) => Box::pin(list::list(&call, &filter)).await,
-        Action::Execute(plan, execution, lifecycle) => {
-            Box::pin(execute::execute(&mut call, &plan, *execution, lifecycle)).await
+        Action::Execute(via, execution, lifecycle) => {
+            Box::pin(execute::execute(&mut call, via, *execution, lifecycle)).await
         }
         Action::Webhook(plan, config_id) => Box::pin(webhook::manage(&mut call, &plan, config_id.as_deref())).await,
         Action::BridgeAnswer(plan) => Box::pin(bridge::answer(&mut call, &plan)).await,
@@ -42,6 +45,8 @@ pub(super) async fn act(mut call: Box<Call>, action: Action) -> Result<Response,
             return Box::pin(once::send(call, *attempt, action.plan().is_some(), |call| act_boxed(call, *action)))
                 .await;
         }
+        Action::Hold(send) => return Box::pin(hold::answer(call, *send)).await,
+        Action::Held(action) => return Box::pin(held::serve(call, *action, act_boxed)).await,
         Action::Repeat(first) => return Box::pin(repeat::answer(call, *first)).await,
     };
     let is_refused =

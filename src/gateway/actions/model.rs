@@ -1,5 +1,7 @@
 //! For actions that read a result themselves, or write one. Both are in the model.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 
@@ -39,11 +41,11 @@ impl Call {
         translator.own(result).await.map(Response::whole)
     }
 
-    /// Gives the caller a stream of the proxy's own, whose frames are in the model.
-    pub(super) fn stream_of(&self) -> impl FnOnce(BoxStream<'static, Frame>) -> Response + use<> {
+    /// Gives the caller a stream of the proxy's own, whose frames are in the model. It may first be silent for `wait`.
+    pub(super) fn stream_of(&self, wait: Duration) -> impl FnOnce(BoxStream<'static, Frame>) -> Response + use<> {
         let translator = Translator::of_model(self.request.operation, &self.request.format, &self.client.account);
         // What it waits for has a limit of its own, and is the next event.
-        let idle_timeout = self.guard.limits.stream_idle_timeout + self.guard.limits.request_timeout;
+        let idle_timeout = wait + self.guard.limits.stream_idle_timeout + self.guard.limits.request_timeout;
         move |frames| {
             let relay = Relay::new(Box::new(Frames::Made(frames)), translator, false, idle_timeout);
             Response::of(Content::Stream(Box::new(relay)))

@@ -59,7 +59,7 @@ pub(in crate::gateway) async fn keep_outcome(
     let was_sent = {
         let seen = guard.outcome();
         // A hosted task is answered before its send is made.
-        seen.requests > 0 || outcome.is_ok() && seen.state.is_some_and(|state| !state.is_terminal())
+        seen.requests > 0 || seen.is_held || outcome.is_ok() && seen.state.is_some_and(|state| !state.is_terminal())
     };
     if !was_sent {
         return drop(run.abandon(&Outcome::Cancelled).await);

@@ -7,7 +7,7 @@ use futures_util::{FutureExt, StreamExt, stream};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::wait::latest_task;
+use super::held::{MAX_HOLD, latest_task};
 use crate::a2a::{Error, Operation, Reply, ReplyFormat, TaskUpdate};
 use crate::gateway::reserve::Call;
 use crate::gateway::{ProxyError, Reason, Response, ResponseItem};
@@ -33,7 +33,7 @@ pub(super) async fn answer(call: Box<Call>, first: Task) -> Result<Response, Pro
         });
     }
     // As a stream at once, so that its caller gets heartbeats while it waits.
-    let respond = call.stream_of();
+    let respond = call.stream_of(MAX_HOLD);
     let event = async move {
         let collected = collect(&call, first).await;
         let collected = collected.unwrap_or_else(|error| Err(error.to_error(call.client.id.as_str())));
@@ -83,7 +83,7 @@ async fn collect(call: &Call, first: Task) -> Result<Result<Bytes, Error>, Proxy
 async fn follow(call: &Call, result: Bytes, is_partial: bool) -> Result<(Bytes, bool), ProxyError> {
     let waits = is_partial || call.request.operation.streams() || !call.request.refs.returns_at_once;
     let Some(id) = note(call, &result).filter(|_| waits) else { return Ok((result, true)) };
-    let latest = match latest_task(&call.shared, &call.guard, &call.client, &id).await? {
+    let latest = match latest_task(&call.shared, &call.guard, call.client.further(), &id).await? {
         Some(task) => call.as_send_result(&task),
         None if is_partial => {
             let message =

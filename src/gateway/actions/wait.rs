@@ -14,7 +14,7 @@ use crate::gateway::send_error::SendError;
 use crate::gateway::translator::Translator;
 use crate::gateway::{Content, ProxyError, Response};
 use crate::runtime::{CallGuard, SharedState};
-use crate::store::TaskKind;
+use crate::store::{HeldId, Task, TaskKind};
 use crate::tasks::{Recorder, TaskOwnership};
 
 /// Each poll spends the agent's rate, so they grow rarer.
@@ -42,25 +42,37 @@ pub(super) async fn until_settled(
     Ok(Response { content: Content::Whole(translator.own(call.as_send_result(&task)).await?), ..response })
 }
 
-/// One of the caller's tasks, once it has ended or asks, or else as it was last seen. `None` if it never was.
-pub(in crate::gateway) async fn latest_task(
+/// One of the agent's tasks, once it has ended or asks, or else as it was last seen. `None` if it never was.
+pub(super) async fn settled_task(
     shared: &SharedState,
-    guard: &CallGuard,
     client: &AgentClient,
+    recorder: Option<Box<Recorder>>,
     id: &str,
 ) -> Result<Option<Bytes>, ProxyError> {
-    let mut recorder = None;
-    if TaskOwnership::is_kept_for(&guard.agent) {
-        let refs = RequestRefs { task_id: Some(id.into()), task_ids: vec![id.into()], ..RequestRefs::default() };
-        let ownership =
-            TaskOwnership::check(&shared.store, &guard.agent, &guard.identity, Operation::GetTask, &refs).await?;
-        if let Some(record) = ownership.task.as_ref().filter(|task| matches!(task.kind, TaskKind::Hosted { .. })) {
-            let ended = client.within_deadline(pin!(shared.hosted.ended(record, &client.account))).await?;
-            return Ok(ended.map(|task| task.json));
+    match hosted_record(recorder.as_deref()) {
+        Some(record) => {
+            Ok(client.within_deadline(pin!(shared.hosted.ended(record, &client.account))).await?.map(|it| it.json))
         }
-        recorder = Some(Box::new(Recorder::new(&shared.store, ownership, None)));
+        None => Ok(poll(client, &ReplyFormat::model(Operation::GetTask), recorder, id, || true).await),
     }
-    Ok(poll(client, &ReplyFormat::model(Operation::GetTask), recorder, id, || true).await)
+}
+
+/// For reading one of the caller's tasks. `None` if the agent's tasks need no records.
+pub(super) async fn recorder_for(
+    shared: &SharedState,
+    guard: &CallGuard,
+    id: &str,
+) -> Result<Option<Box<Recorder>>, ProxyError> {
+    if !TaskOwnership::is_kept_for(&guard.agent) && HeldId::parse(id).is_none() {
+        return Ok(None);
+    }
+    let (CallGuard { agent, identity, .. }, refs) = (guard, RequestRefs::of_task(id));
+    let ownership = TaskOwnership::check(&shared.store, agent, identity, Operation::GetTask, &refs).await?;
+    Ok(Some(Box::new(Recorder::new(&shared.store, ownership, None))))
+}
+
+pub(super) fn hosted_record(recorder: Option<&Recorder>) -> Option<&Task> {
+    recorder?.ownership.task.as_ref().filter(|task| matches!(task.kind, TaskKind::Hosted { .. }))
 }
 
 async fn poll(

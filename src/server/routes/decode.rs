@@ -69,7 +69,7 @@ impl CallRoute<'_> {
                 return Box::pin(decode_grpc(operation.ok_or_else(grpc::unknown_method)?, body, config)).await;
             }
             Self::NewTask { operation, .. } => {
-                let at_once = admitted.can_return_at_once();
+                let at_once = admitted.can_return_at_once(config);
                 (
                     offload(body.len(), move || task_api::read_send(&body, operation, at_once)).await?,
                     Addressee::InHead,

@@ -121,7 +121,7 @@ async fn make(
         Call::Task { operation, agent, id } => (agent, Ok(task_api::about_task(operation, &id)), None),
         Call::Send(Message { agent, text, task_id, context_id, wait }) => {
             let at_once = wait == Some(Duration::ZERO);
-            let streams = !at_once && snapshot.catalog.find(&agent).is_some_and(|agent| agent.streams());
+            let streams = !at_once && snapshot.can_stream(&received.admitted.identity().caller.name, &agent);
             let operation = if streams { Operation::SendStreaming } else { Operation::Send };
             (agent, task_api::send(json!(text), task_id, context_id, operation, at_once), wait)
         }

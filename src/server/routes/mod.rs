@@ -1,6 +1,7 @@
 //! What answers each path. Routes only decode and encode; `call.rs` takes every call through the gateway.
 
 pub mod admin;
+mod approvals;
 mod call;
 mod chat;
 mod decode;

@@ -33,6 +33,8 @@ pub enum Route<'a> {
     /// All of them, or one by its name.
     Models(Option<&'a str>),
     Chat,
+    Approvals,
+    Approval(&'a str),
 }
 
 impl<'a> Route<'a> {
@@ -56,6 +58,8 @@ impl<'a> Route<'a> {
             "/explore" | "/ard/explore" => Self::Explore,
             KEY_SET_PATH => Self::KeySet,
             "/mcp" | "/mcp/" => Self::Mcp,
+            "/approvals" => Self::Approvals,
+            _ if let Some(id) = path.strip_prefix("/approvals/") => Self::Approval(id),
             "/v1/chat/completions" => Self::Chat,
             "/v1/models" => Self::Models(None),
             _ if let Some(name) = path.strip_prefix("/v1/models/") => Self::Models(Some(name)),

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::call;
 use super::decode::CallRoute;
 use super::path::Route;
-use super::{chat, documents, hooks, mcp, page, pair, probes, registry, search};
+use super::{approvals, chat, documents, hooks, mcp, page, pair, probes, registry, search};
 use crate::a2a::sse;
 use crate::a2a::{grpc, rest};
 use crate::catalog::{Document, Listing};
@@ -49,6 +49,12 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>) {
         Some(route @ Route::Entry(_)) if method == Method::GET => {
             return Box::pin(registry::answer(exchange, &snapshot, route)).await;
         }
+        Some(Route::Approvals) if method == Method::GET => {
+            return Box::pin(approvals::answer(exchange, &snapshot, None)).await;
+        }
+        Some(Route::Approval(id)) if method == Method::POST => {
+            return Box::pin(approvals::answer(exchange, &snapshot, Some(id))).await;
+        }
         Some(Route::Mcp) if method == Method::POST => return Box::pin(mcp::answer(exchange, snapshot)).await,
         Some(Route::Chat) if method == Method::POST => return Box::pin(chat::complete(exchange, snapshot)).await,
         Some(Route::Models(name)) if method == Method::GET => {
@@ -61,9 +67,10 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>) {
             | Route::Search
             | Route::Explore
             | Route::Mcp
-            | Route::Chat,
+            | Route::Chat
+            | Route::Approval(_),
         ) => Err(vec!["POST"]),
-        Some(Route::Models(_)) => Err(vec!["GET"]),
+        Some(Route::Models(_) | Route::Approvals) => Err(vec!["GET"]),
         Some(Route::Api(route)) => route.call_route(method, exchange.accepts(sse::CONTENT_TYPE)),
         Some(Route::Rest(agent, path)) => {
             rest::Route::find(method, path, uri.query()).map(|route| CallRoute::Rest { agent, route })

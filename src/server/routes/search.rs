@@ -73,6 +73,9 @@ impl Query {
             let mut item = catalog::item(agent, &served.card, &snapshot.setup.config.public_url);
             (item["score"], item["streaming"]) = (json!(score), json!(served.card.streaming));
             (item["tags"], item["skills"]) = (json!(agent.tags()), skills.collect());
+            if caller.is_some_and(|it| snapshot.setup.config.holds(&it.name, &agent.name)) {
+                item["needs_approval"] = json!(true);
+            }
             // By it the page knows whether it can afford requests of its own.
             let bursts = caller.into_iter().flat_map(|caller| agent.policies().chain([&caller.policy]));
             bursts

@@ -58,6 +58,7 @@ pub fn webhook(key: &str, owner: &str, config_id: &str) -> Webhook {
         is_confirmed: true,
         settings: "{}".into(),
         version: Version::V03,
+        ids: None,
     }
 }
 

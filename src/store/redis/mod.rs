@@ -16,7 +16,7 @@ use primary::Primary;
 use serde_json::{Value, json};
 use wire::{Operation, damaged, read, read_context, read_counts, read_task, sortable};
 
-use super::backend::{Backend, Body, Change, Condition, Counters, Log, NOT_MIGRATED, Unmet, Webhooks};
+use super::backend::{Backend, Body, Change, Condition, Counters, Log, NOT_MIGRATED, Table, Unmet, Webhooks};
 use super::backlog::Backlog;
 use super::usage::Usage;
 use super::{
@@ -28,6 +28,9 @@ use crate::config::{Rate, RedisSettings, StateSettings};
 
 /// A rate has its own counters to fall back on, so it waits less than a record does.
 const RATE_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// `WAIT` speaks only of its own connection's writes, so every other command waits behind it.
+const MAX_REPLICA_WAIT_MS: u32 = 200;
 
 /// Of tasks, so that no call waits long behind a query of the history.
 const PAGE: usize = 250;
@@ -187,8 +190,8 @@ impl Backend for Redis {
         entries.as_chunks().0.iter().map(|[position, entry]| Ok((read(position)?, entry.clone()))).collect()
     }
 
-    async fn stops(&self) -> Result<Vec<String>, Unavailable> {
-        self.run("stops", Value::Null).await
+    async fn records(&self, table: Table) -> Result<Vec<String>, Unavailable> {
+        self.run("records", json!(table.name())).await
     }
 
     async fn commit(&self, conditions: Vec<Condition>, changes: Vec<Change>) -> Result<Result<(), Unmet>, Unavailable> {
@@ -196,6 +199,17 @@ impl Backend for Redis {
         let (unmet, accounts) = reply.split_first().ok_or_else(damaged)?;
         self.0.usage.update(read_counts(accounts));
         Ok(if unmet.is_empty() { Ok(()) } else { Err(Unmet(read(unmet)?)) })
+    }
+
+    async fn replicate(&self) -> Result<(), Unavailable> {
+        let mut connection = self.0.open().await?;
+        // A managed Redis may hide its replicas, and is then left to its operator.
+        let info: String = redis::cmd("INFO").arg("replication").query_async(&mut connection).await.unwrap_or_default();
+        if !info.contains("state=online") {
+            return Ok(());
+        }
+        let replicas: u32 = redis::cmd("WAIT").arg(1).arg(MAX_REPLICA_WAIT_MS).query_async(&mut connection).await?;
+        if replicas > 0 { Ok(()) } else { Err(Unavailable("no replica of Redis has confirmed a write".into())) }
     }
 
     fn counters(&self) -> Option<&dyn Counters> {

@@ -34,7 +34,7 @@ impl Operation {
             |it: &Change| matches!(it, Change::EndAttempt(..) | Change::DropWebhook(_) | Change::DropPairing(_));
         // These are bounded, and a stop has to work on a full Redis too.
         let is_bounded = |it: &Change| {
-            matches!(it, Change::Add(..) | Change::Raise(..) | Change::Append { .. } | Change::SetStop(..))
+            matches!(it, Change::Add(..) | Change::Raise(..) | Change::Append { .. } | Change::SetRecord(..))
         };
         let arguments = json!({
             "conditions": conditions.iter().map(condition).collect::<Value>(),
@@ -78,6 +78,13 @@ fn condition(condition: &Condition) -> Value {
             json!({ "kind": "pairing_exists", "id": id, "is_redeemed": is_redeemed })
         }
         Condition::Below(of, limit) => count("below", of, *limit),
+        Condition::RecordIs(table, name, record) => {
+            json!({ "kind": "record_is", "table": table.name(), "name": name, "record": record })
+        }
+        Condition::RecordExists(table, name) => json!({ "kind": "record_exists", "table": table.name(), "name": name }),
+        Condition::FewerRecords(table, start, limit) => {
+            json!({ "kind": "fewer_records", "table": table.name(), "start": start, "limit": limit })
+        }
     }
 }
 
@@ -124,7 +131,9 @@ fn change(change: &Change, bodies: &mut Vec<Bytes>) -> Value {
         Change::Append { log, entry, max_bytes } => {
             json!({ "kind": "append", "log": *log as u8, "body": body(&entry.clone().into()), "max_bytes": max_bytes })
         }
-        Change::SetStop(name, record) => json!({ "kind": "set_stop", "name": name, "record": record }),
+        Change::SetRecord(table, name, record) => {
+            json!({ "kind": "set_record", "table": table.name(), "name": name, "record": record })
+        }
     }
 }
 

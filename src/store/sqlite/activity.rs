@@ -1,9 +1,9 @@
-//! The SQL for counts, the history's entries, and stops.
+//! The SQL for counts, the history's entries, stops and held sends.
 
 use rusqlite::{Connection, Result, params};
 
 use super::batch::Batch;
-use crate::store::backend::{Count, Log};
+use crate::store::backend::{Count, Log, Table};
 
 impl Batch<'_> {
     pub fn is_below(&self, Count { group, name, .. }: &Count, limit: i64) -> Result<bool> {
@@ -26,10 +26,23 @@ impl Batch<'_> {
         self.execute("INSERT INTO entries VALUES (?, ?, ?, ?)", params![log as u8, position, self.now, entry]).map(drop)
     }
 
-    pub fn set_stop(&self, name: &str, record: Option<&str>) -> Result<()> {
+    pub fn record(&self, table: Table, name: &str) -> Result<Option<String>> {
+        let record = self.row(&format!("SELECT record FROM {} WHERE name = ?", table.name()), [name])?;
+        Ok(record.map(|(record,)| record))
+    }
+
+    pub fn count_records(&self, table: Table, start: &str) -> Result<i64> {
+        let count = self
+            .row(&format!("SELECT count(*) FROM {} WHERE substr(name, 1, length(?1)) = ?1", table.name()), [start])?;
+        Ok(count.map_or(0, |(count,)| count))
+    }
+
+    pub fn set_record(&self, table: Table, name: &str, record: Option<&str>) -> Result<()> {
         match record {
-            Some(record) => self.execute("INSERT OR REPLACE INTO stops VALUES (?, ?)", [name, record]),
-            None => self.execute("DELETE FROM stops WHERE name = ?", [name]),
+            Some(record) => {
+                self.execute(&format!("INSERT OR REPLACE INTO {} VALUES (?, ?)", table.name()), [name, record])
+            }
+            None => self.execute(&format!("DELETE FROM {} WHERE name = ?", table.name()), [name]),
         }
         .map(drop)
     }
@@ -50,6 +63,9 @@ pub fn entries(connection: &Connection, log: Log, after: i64) -> Result<Vec<(i64
     connection.prepare_cached(sql)?.query_map([log as i64, after], |row| row.try_into())?.collect()
 }
 
-pub fn stops(connection: &Connection) -> Result<Vec<String>> {
-    connection.prepare_cached("SELECT record FROM stops")?.query_map([], |row| row.get(0))?.collect()
+pub fn records(connection: &Connection, table: Table) -> Result<Vec<String>> {
+    connection
+        .prepare_cached(&format!("SELECT record FROM {}", table.name()))?
+        .query_map([], |row| row.get(0))?
+        .collect()
 }

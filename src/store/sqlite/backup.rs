@@ -21,6 +21,9 @@ const CARRIED: &str = "
     INSERT OR REPLACE INTO counts SELECT * FROM present.counts;
     DELETE FROM entries WHERE log IN (SELECT log FROM present.entries); INSERT INTO entries SELECT * FROM present.entries;";
 
+/// Any may have been sent since the copy was made. So each is left to a process that is not there, and fails.
+const CUT_OFF_HOLDS: &str = "UPDATE holds SET record = json_set(record, '$.stage', json_object('Sending', 'restored'))";
+
 pub struct Restored {
     /// Where the state that was there is now.
     pub set_aside: Option<PathBuf>,
@@ -57,6 +60,7 @@ pub fn restore(settings: &StateSettings, from: &Path, migration: &Migration) -> 
     if later_tasks.is_err() {
         connection.execute_batch("DELETE FROM pairings")?;
     }
+    connection.execute_batch(CUT_OFF_HOLDS)?;
     let kept = HashSet::<_>::from_iter(paired(&connection)?.into_iter().map(|it| it.id));
     let revoked = before.iter().filter(|it| !kept.contains(&it.id)).count();
     connection.execute("UPDATE counters SET pairings_version = random(), config = ?", [&settings.config_name])?;

@@ -29,7 +29,7 @@ use rusqlite::Connection;
 use tokio::sync::oneshot;
 use writer::{Health, Job, Shared, Writer};
 
-use super::backend::{Backend, Body, Change, Condition, Log, NOT_MIGRATED, Unmet, Webhooks};
+use super::backend::{Backend, Body, Change, Condition, Log, NOT_MIGRATED, Table, Unmet, Webhooks};
 use super::clock::Clock;
 use super::usage::Usage;
 use super::{
@@ -198,8 +198,8 @@ impl Backend for Sqlite {
         self.read(&self.scans, move |connection| activity::entries(connection, log, after)).await
     }
 
-    async fn stops(&self) -> Result<Vec<String>, Unavailable> {
-        self.read(&self.lookups, activity::stops).await
+    async fn records(&self, table: Table) -> Result<Vec<String>, Unavailable> {
+        self.read(&self.lookups, move |connection| activity::records(connection, table)).await
     }
 
     async fn commit(&self, conditions: Vec<Condition>, changes: Vec<Change>) -> Result<Result<(), Unmet>, Unavailable> {

@@ -130,6 +130,12 @@ CREATE TABLE stops (
     record TEXT NOT NULL -- JSON
 ) WITHOUT ROWID;
 
+-- The sends that wait for approval, or are being sent after it.
+CREATE TABLE holds (
+    name   TEXT PRIMARY KEY,
+    record TEXT NOT NULL -- JSON
+);
+
 -- One row.
 CREATE TABLE counters (
     pairings_version INTEGER NOT NULL, -- changes with `pairings`, so that a running proxy can poll it

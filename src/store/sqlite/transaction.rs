@@ -34,7 +34,7 @@ impl Batch<'_> {
             Change::Add(count, more) => self.merge_count(count, *more, "value + ?3"),
             Change::Raise(count, value) => self.merge_count(count, *value, "max(value, ?3)"),
             Change::Append { log, entry, max_bytes } => self.append(*log, entry, *max_bytes),
-            Change::SetStop(name, record) => self.set_stop(name, record.as_deref()),
+            Change::SetRecord(table, name, record) => self.set_record(*table, name, record.as_deref()),
         })
     }
 
@@ -53,6 +53,9 @@ impl Batch<'_> {
             Condition::PairingFits => self.pairing_fits(),
             Condition::PairingExists { id, is_redeemed } => self.pairing_exists(id, *is_redeemed),
             Condition::Below(count, limit) => self.is_below(count, *limit),
+            Condition::RecordIs(table, name, record) => Ok(self.record(*table, name)? == *record),
+            Condition::RecordExists(table, name) => Ok(self.record(*table, name)?.is_some()),
+            Condition::FewerRecords(table, start, limit) => Ok(self.count_records(*table, start)? < *limit as i64),
         }
     }
 }

@@ -1,13 +1,11 @@
 """The agent of `sdk/agent_desk.py`, for the tests of clients that do not speak A2A."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import httpx
 
-from harness import PATIENCE_SECS
 from harness.client import Json
 from harness.matrix import python
 from harness.servers import free_port, http_client, running
@@ -27,12 +25,6 @@ class Desk:
 
     def messages(self) -> list[Json]:
         return self.http.get("/messages").json()
-
-    def until_messages(self, count: int) -> None:
-        deadline = time.monotonic() + PATIENCE_SECS
-        while len(self.messages()) < count:
-            assert time.monotonic() < deadline, "the message never came"
-            time.sleep(0.02)
 
     def release(self) -> None:
         self.http.post("/release").raise_for_status()

@@ -1,14 +1,14 @@
 //! Reads a chat request as a send.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use percent_encoding::percent_decode_str;
+use std::sync::LazyLock;
+
+use regex::Regex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::a2a::dialect::task_api;
-use crate::a2a::{Inbound, Operation, ProtocolError};
+use crate::a2a::{Inbound, Operation, ProtocolError, text};
 
 pub struct Request {
     pub model: String,
@@ -31,6 +31,9 @@ struct Body {
     model: String,
     messages: Vec<Message>,
     stream: Option<bool>,
+    /// A chat server may have one token for all its users.
+    #[serde(default)]
+    user: Value,
 }
 
 #[derive(Deserialize)]
@@ -42,25 +45,21 @@ struct Message {
 
 impl Request {
     pub fn read(body: &[u8]) -> Result<Self, ProtocolError> {
-        let Body { model, mut messages, stream } =
-            serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(body)).map_err(|error| {
-                ProtocolError::invalid_request(format!("the body is no chat request: {:.200}", error.to_string()))
-            })?;
+        let Body { model, mut messages, stream, user } = serde_json::from_slice(body).map_err(|error| {
+            ProtocolError::invalid_request(format!("the body is no chat request: {:.200}", error.to_string()))
+        })?;
         let last = messages.pop().filter(|last| last.role == "user");
         let last = last.ok_or_else(|| ProtocolError::invalid_params("the last of `messages` must be the user's"))?;
         let (mut transcript, mut history) = (Transcript(Sha256::new()), String::new());
         transcript.add_field(&model);
+        transcript.add_field(&user.to_string());
         for Message { role, content } in messages {
             let parts = parts_of(content)?;
             transcript = transcript.and(&role, &parts);
-            let name = |part: &Value| {
-                format!("[file {}]", part["filename"].as_str().or(part["url"].as_str()).unwrap_or_default())
-            };
-            let lines = parts.iter().map(|part| part["text"].as_str().map_or_else(|| name(part), Into::into));
-            history += &format!("{role}: {}\n\n", Vec::from_iter(lines).join("\n"));
+            history += &format!("{role}: {}\n\n", Vec::from_iter(parts.iter().map(line_of)).join("\n"));
         }
         let (parts, earlier) = (parts_of(last.content)?, (!history.is_empty()).then(|| transcript.clone()));
-        if parts.is_empty() {
+        if parts.iter().all(|part| part["text"] == "") {
             return Err(ProtocolError::invalid_params("the last message has no content"));
         }
         Ok(Self {
@@ -146,12 +145,14 @@ fn part_of(part: &Value) -> Result<Value, ProtocolError> {
     Ok(read)
 }
 
-/// `None` unless it is a `data:` URL (RFC 2397).
 fn file_at(url: &str) -> Option<Value> {
-    let (head, data) = url.strip_prefix("data:")?.split_once(',')?;
-    let (media_type, bytes) = match head.strip_suffix(";base64") {
-        Some(media_type) => (media_type, percent_decode_str(data).decode_utf8_lossy().into_owned()),
-        None => (head, STANDARD.encode(Vec::from_iter(percent_decode_str(data)))),
-    };
-    Some(json!({ "raw": bytes, "mediaType": if media_type.is_empty() { "text/plain" } else { media_type } }))
+    text::read_data_url(url).map(|(media_type, bytes)| json!({ "raw": bytes, "mediaType": media_type }))
+}
+
+/// A file is only named, also where an answer had it inline.
+fn line_of(part: &Value) -> String {
+    static INLINE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\]\(data:[^)\s]*\)").expect("it is valid"));
+    let name =
+        || ["filename", "url", "mediaType"].iter().find_map(|key| part[key].as_str()).unwrap_or("without a name");
+    part["text"].as_str().map_or_else(|| format!("[file {}]", name()), |text| INLINE.replace_all(text, "]").into())
 }

@@ -14,15 +14,15 @@ use crate::a2a::json::Object;
 use crate::a2a::{Answer, Binding, Code, Error, Operation, ReplyFormat, State};
 use crate::access::offload;
 use crate::catalog::Agent;
-use crate::config::Lifecycle;
 use crate::gateway::{self, Addressee, Decoded, Failure, IDEMPOTENCY_KEY, Intent, ProxyError, Reason, Reserved};
 use crate::runtime::Snapshot;
 use crate::server::http::exchange::{Exchange, JSON};
 use crate::server::http::head::Head;
 use crate::server::routes::call::{self, Received};
-use crate::tasks::{Attempt, Chats, Turn};
+use crate::tasks::{Attempt, Chats, Delivery, Repeats, Sent, Turn};
 
-/// For a question that has no words.
+/// For a turn that has no words of its own.
+const HAS_FINISHED: &str = "The agent has finished.";
 const WAITS: &str = "The agent waits for your answer.";
 
 /// One request, and what is known of its conversation.
@@ -33,19 +33,21 @@ struct Chat {
     messages: Transcript,
     /// With the messages that it was found by.
     turn: Option<(Transcript, Turn)>,
-    /// By which its repeats are known.
-    key: String,
+    sent: Sent,
     is_repeat: bool,
 }
 
 pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>) {
     let (mut chat, reserved) = match prepare(exchange, &snapshot).await {
         Ok(prepared) => prepared,
-        Err(error) => return Refusal::of_proxy(exchange, &error).respond(exchange).await,
+        Err(error) => {
+            let may_retry = error.reason != Reason::OutcomeUnknown;
+            return Refusal { may_retry, ..Refusal::of_proxy(exchange, &error) }.respond(exchange).await;
+        }
     };
     let (guard, heartbeat) = (reserved.guard(), snapshot.setup.config.server.heartbeat_secs.duration());
     drop(snapshot);
-    let shown = chat.turn.as_ref().map(|(_, turn)| turn.shown.clone()).unwrap_or_default();
+    let shown = chat.sent.shown.clone();
     let (mut answer, mut text, mut stream) = (Answer::new(chat::link_file, shown), String::new(), Stream::default());
     let outcome = chat.run(exchange, reserved, &mut stream, heartbeat, (&mut answer, &mut text)).await;
     let may_run = guard.outcome().may_run();
@@ -54,7 +56,7 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>) {
     }
     let ended = match outcome {
         None => {
-            drop(chat.chats.note_sent(&chat.messages, &chat.key, true).await);
+            drop(chat.chats.note_sent(&chat.messages, &chat.sent, Delivery::CallerLeft).await);
             return guard.report(&mut exchange.record);
         }
         Some(Ok(task)) => failure(&task).map_or(Ok(task), Err),
@@ -63,15 +65,23 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>) {
             Err(Refusal { may_retry: !may_run && !chat.is_repeat, ..Refusal::of_proxy(exchange, &error) })
         }
     };
+    // Before the reply, since the same messages may come again at once.
+    drop(chat.chats.note_sent(&chat.messages, &chat.sent, Delivery::Written).await);
     match ended {
         Ok(task) => {
             answer.add_task(&task);
-            let rest = Some(answer.take()).filter(|rest| !(rest.trim().is_empty() && text.is_empty() && asks(&task)));
-            let rest = rest.unwrap_or_else(|| WAITS.into());
+            let rest = Some(answer.take()).filter(|rest| !rest.trim().is_empty() || !text.is_empty());
+            let rest = rest.unwrap_or_else(|| if asks(&task) { WAITS } else { HAS_FINISHED }.into());
             chat.note_turn(&guard.agent, &task, &answer, &(text + &rest)).await;
             chat.finish(exchange, &mut stream, &rest).await;
         }
-        Err(refusal) => stream.refuse(exchange, refusal).await,
+        Err(mut refusal) => {
+            if refusal.error.code == Code::TASK_NOT_FOUND {
+                refusal.error.message =
+                    "the agent no longer has the task that asked; send the message again to start anew".into();
+            }
+            stream.refuse(exchange, refusal).await
+        }
     }
     guard.report(&mut exchange.record);
 }
@@ -89,7 +99,7 @@ async fn prepare(exchange: &mut Exchange<'_>, snapshot: &Snapshot) -> Result<(Ch
         streams: request.streams,
         messages: request.whole.clone(),
         turn: None,
-        key: exchange.record.id.as_str().into(),
+        sent: Sent { key: exchange.record.id.as_str().into(), shown: Vec::new() },
         is_repeat: false,
     };
     let is_retry = exchange.request().headers.get("x-stainless-retry-count").is_some_and(|count| count != "0");
@@ -118,15 +128,22 @@ impl Chat {
         is_retry: bool,
     ) -> Result<Reserved, ProxyError> {
         received.admitted.check_rate()?;
-        if let Some(key) = self.chats.repeated_key(&self.messages, is_retry).await? {
-            (self.key, self.is_repeat) = (key, true);
-        }
         if let Some(earlier) = &request.earlier {
             self.turn = self.chats.take_turn(earlier).await?.map(|turn| (earlier.clone(), turn));
         }
-        let key = exchange.request().headers.get(&IDEMPOTENCY_KEY).map_or(self.key.as_bytes(), |key| key.as_bytes());
+        self.sent.shown = self.turn.as_ref().map(|(_, turn)| turn.shown.clone()).unwrap_or_default();
+        match self.chats.repeats(&self.messages, is_retry).await? {
+            Repeats::Nothing => {}
+            Repeats::Send(sent) => (self.sent, self.is_repeat) = (sent, true),
+            Repeats::Unclear => {
+                let message = "this retry may repeat a request that was answered a while ago; it was not sent";
+                return Err(ProxyError::new(Reason::OutcomeUnknown, message));
+            }
+        }
+        let key =
+            exchange.request().headers.get(&IDEMPOTENCY_KEY).map_or(self.sent.key.as_bytes(), |key| key.as_bytes());
         let attempt = Some(Box::new(Attempt::with_key(key, &self.messages.digest())));
-        let streams = request.streams && snapshot.catalog.find(&request.model).is_some_and(|agent| agent.streams());
+        let streams = request.streams && snapshot.can_stream(&received.admitted.identity().caller.name, &request.model);
         let operation = if streams { Operation::SendStreaming } else { Operation::Send };
         let ids = self.turn.as_ref().map(|(_, turn)| (turn.context_id.clone(), turn.task_id.clone()));
         let addressee = Addressee::InBody { name: request.model.clone(), bytes };
@@ -134,7 +151,7 @@ impl Chat {
         let decoded = Decoded { attempt, ..Decoded::new(inbound, addressee) };
         let reserved =
             call::reserve(exchange, snapshot, received, Ok(decoded), &mut ReplyFormat::using(Binding::Rest)).await?;
-        match self.chats.note_sent(&self.messages, &self.key, false).await {
+        match self.chats.note_sent(&self.messages, &self.sent, Delivery::Awaited).await {
             Ok(()) => Ok(reserved),
             Err(error) => Err(reserved.give_back(error.into()).await),
         }
@@ -179,10 +196,7 @@ impl Chat {
         let message = task.object("status").and_then(|status| status.object("message"));
         let is_made_up =
             message.is_some_and(|it| it.text("messageId").as_ref() == Some(&context_id) && !it.has("contextId"));
-        // ZeroClaw names a context in this way, but remembers nothing, and may refuse it.
-        let forgets =
-            agent.upstream.source.lifecycle == Lifecycle::Proxy || !agent.streams() && context_id.starts_with("a2a_");
-        if !(context_id.is_empty() || is_made_up || forgets) {
+        if !(context_id.is_empty() || is_made_up || agent.forgets(&context_id)) {
             let (task_id, shown) = asks(task).then(|| (id.into(), answer.shown())).unzip();
             let turn = Turn { context_id: context_id.into(), task_id, shown: shown.unwrap_or_default() };
             self.chats.put_turn(&self.messages.clone().answered(text), &turn).await;

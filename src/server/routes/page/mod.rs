@@ -20,7 +20,7 @@ use crate::server::http::head::Head;
 const STYLE: &str = include_str!("style.css");
 const STATUS_SCRIPT: &str = include_str!("scripts/status.js");
 /// Each stands after those that it imports.
-const CATALOG_MODULES: [&str; 8] = [
+const CATALOG_MODULES: [&str; 9] = [
     include_str!("scripts/dom.js"),
     include_str!("scripts/session.js"),
     include_str!("scripts/api.js"),
@@ -28,6 +28,7 @@ const CATALOG_MODULES: [&str; 8] = [
     include_str!("scripts/conversation.js"),
     include_str!("scripts/recent.js"),
     include_str!("scripts/panel.js"),
+    include_str!("scripts/inbox.js"),
     include_str!("scripts/catalog.js"),
 ];
 

@@ -1,4 +1,4 @@
--- Counts, the history's entries, and stops. An entry is its position, its time and its events.
+-- Counts, the history's entries, stops and held sends. An entry is its position, its time and its events.
 
 -- A page of entries ends once it has this much.
 local PAGE_BYTES = 256 * 1024
@@ -30,8 +30,22 @@ function changes.append(args, settings)
   call('EXPIRE', log, settings.retention)
 end
 
-function changes.set_stop(args)
-  if given(args.record) then call('HSET', key('stops'), args.name, args.record) else call('HDEL', key('stops'), args.name) end
+function conditions.record_is(args)
+  return (call('HGET', key(args.table), args.name) or '') == (given(args.record) or '')
+end
+
+function conditions.record_exists(args)
+  return call('HEXISTS', key(args.table), args.name) == 1
+end
+
+function conditions.fewer_records(args)
+  local count = 0
+  for _, name in ipairs(call('HKEYS', key(args.table))) do count = count + (name:sub(1, #args.start) == args.start and 1 or 0) end
+  return count < args.limit
+end
+
+function changes.set_record(args)
+  if given(args.record) then call('HSET', key(args.table), args.name, args.record) else call('HDEL', key(args.table), args.name) end
 end
 
 function operations.counts(group)
@@ -50,6 +64,6 @@ function operations.entries(args)
   return found
 end
 
-function operations.stops()
-  return call('HVALS', key('stops'))
+function operations.records(name)
+  return call('HVALS', key(name))
 end

@@ -14,7 +14,7 @@ const essence = (parts) =>
   parts.map((part) => part.text ?? part.raw ?? part.url ?? JSON.stringify(part.data) ?? "").join("").replace(/\s/g, "");
 
 export class Answer {
-  /** @type {Map<string, { essence: string, cameInPieces: boolean, bubble?: HTMLElement }>} */
+  /** @type {Map<string, { essence: string, cameInPieces: boolean, texts: string[], bubble?: HTMLElement }>} */
   artifacts = new Map();
 
   /** @param {() => HTMLElement} addBubble */
@@ -28,7 +28,7 @@ export class Answer {
 
   /** @param {Artifact} artifact */
   addArtifact({ artifactId, parts = [] }, appends = false) {
-    const known = this.artifacts.get(artifactId) ?? { essence: "", cameInPieces: false };
+    const known = this.artifacts.get(artifactId) ?? { essence: "", cameInPieces: false, texts: [] };
     this.artifacts.set(artifactId, known);
     const added = essence(parts);
     // Some agents stream under one id, and send the whole under another.
@@ -36,8 +36,9 @@ export class Answer {
     known.bubble ??= this.addBubble();
     if (!appends) known.bubble.replaceChildren();
     known.bubble.append(...nodesOf(parts));
+    known.cameInPieces ||= appends || (Boolean(known.essence) && added.startsWith(known.essence));
     known.essence = appends ? known.essence + added : added;
-    known.cameInPieces ||= appends;
+    known.texts = appends ? [] : parts.map((part) => essence([part]));
   }
 
   /** Returns its bubble, unless it has nothing new. @param {Message} [message] */
@@ -51,16 +52,19 @@ export class Answer {
 
   /** @param {string} text @param {boolean} onlyPieces */
   hasShown(text, onlyPieces) {
-    const shown = [...this.artifacts.values()];
-    const counted = shown.filter((it) => it.cameInPieces || !onlyPieces).map((it) => it.essence);
-    return ["", shown.map((it) => it.essence).join(""), ...counted].includes(text);
+    const counted = [...this.artifacts.values()].filter((it) => it.cameInPieces || !onlyPieces);
+    const wholes = counted.map((it) => it.essence);
+    return ["", wholes.join(""), ...wholes, ...(onlyPieces ? [] : counted.flatMap((it) => it.texts))].includes(text);
   }
 }
 
 /** @param {Part[]} parts @returns {(Node | string)[]} */
 export function nodesOf(parts) {
+  // An agent may store a streamed text as a part for each piece, which shows at the seams.
+  const seams = parts.slice(1).map((part, at) => (parts[at].text?.slice(-1) ?? "") + (part.text?.[0] ?? ""));
+  const runsOn = seams.some((seam) => seam.length === 2 && (/\s/.test(seam) || /^(?:(?![\0-\u0e00])\p{L}){2}$/u.test(seam)));
   return parts.flatMap(/** @returns {(Node | string)[]} */ (part, at) => {
-    if (part.text !== undefined) return at && parts[at - 1].text !== undefined ? ["\n", part.text] : [part.text];
+    if (part.text !== undefined) return at && !runsOn && parts[at - 1].text !== undefined ? ["\n", part.text] : [part.text];
     return "data" in part ? [element("code", JSON.stringify(part.data, null, 2), "part")] : fileNodes(part);
   });
 }

@@ -12,6 +12,7 @@ export class Problem extends Error {
     super(message);
     this.reason = reason;
     this.wait = wait;
+    this.mayHaveRun = message.includes("may have run") || message.includes("has run");
   }
 }
 

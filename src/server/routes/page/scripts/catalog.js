@@ -2,6 +2,7 @@
 
 import { problemOf, read } from "./api.js";
 import { button, byId, element, listItem, redraw } from "./dom.js";
+import { closeInbox, watchInbox } from "./inbox.js";
 import { dropConversations, show, shownAgent, watchPanel } from "./panel.js";
 import { sayOfToken, session, watchToken } from "./session.js";
 
@@ -11,6 +12,7 @@ let searching = new AbortController();
 let searched = Promise.resolve();
 let typingPause = 0;
 
+const wantedName = () => (location.hash.startsWith("#/") ? "" : location.hash.slice(1));
 const choices = () => [...byId("agents").querySelectorAll("button")];
 
 /** @param {string} query @param {AbortSignal} signal @returns {Promise<{ agents: Agent[], total: number }>} */
@@ -43,7 +45,7 @@ function agentItem(agent) {
 /** @param {boolean} isNewToken */
 async function search(isNewToken) {
   const { signal } = (searching = new AbortController());
-  const [query, wanted] = [byId("search").value.trim(), location.hash.slice(1)];
+  const [query, wanted] = [byId("search").value.trim(), wantedName()];
   try {
     const { agents, total } = await find(query, signal);
     const isWanted = (/** @type {Agent} */ agent) => agent.name === wanted;
@@ -58,6 +60,7 @@ async function search(isNewToken) {
     // A message only ever goes to an agent that is listed.
     const stays = agents.find((agent) => !wanted && agent.name === shownAgent()?.name);
     choose(named ?? stays ?? ((query ? total === 1 : !wanted) ? agents[0] : undefined), isNewToken);
+    if (query && total === 1) history.replaceState(null, "", `#${agents[0].name}`);
   } catch (error) {
     if (signal.aborted) return;
     const { message, reason, wait } = problemOf(error);
@@ -102,8 +105,14 @@ addEventListener("popstate", () => {
   searchNow();
 });
 watchPanel(settle);
-watchToken(() => {
-  dropConversations();
-  searchNow(true);
+watchToken(async (hadNone) => {
+  dropConversations(hadNone);
+  closeInbox();
+  await searchNow(true);
+  watchInbox();
 });
-searchNow();
+searchNow().then(() => {
+  // On a phone, the agent that a link names is below the list.
+  if (wantedName()) byId("agent").scrollIntoView({ block: "nearest" });
+  watchInbox();
+});

@@ -6,6 +6,8 @@ import { duration, element, pause } from "./dom.js";
 
 const UNDER_WAY = ["submitted", "working"];
 const ASKING = ["input required", "auth required"];
+/** A stream that ends for one of these leaves its task running. */
+const CUTS = ["OFFLINE", "UPSTREAM_TIMEOUT", "UPSTREAM_INVALID", "SHUTTING_DOWN"];
 const MAX_POLL_SECS = 30;
 /** For a task that ends without a word. @type {Record<string, string>} */
 const SILENT_ENDS = {
@@ -26,8 +28,8 @@ export class Conversation {
   progress = "";
   /** Set while a reply is awaited. @type {AbortController | undefined} */
   call;
-  /** A send whose fate is unknown. Sending it again under its key cannot run it twice. */
-  unanswered = { text: "", key: "" };
+  /** A send that has had no reply. Its id is its key, so sending it again cannot run it twice. @type {Message | undefined} */
+  unanswered;
 
   /** @param {Agent} agent @param {(conversation: Conversation, change?: () => void) => void} update Makes a change, and shows it. */
   constructor(agent, update) {
@@ -48,35 +50,41 @@ export class Conversation {
     return `${this.path}/tasks/${encodeURIComponent(this.taskId)}`;
   }
 
-  /** Returns whether the proxy took it. @param {string} text */
-  async send(text) {
+  /** Returns whether it may have reached the agent. @param {string} text */
+  send(text) {
+    if (this.unanswered && textOf(this.unanswered.parts) === text) return this.deliver(this.unanswered);
     if (!this.asks) this.forgetTask();
-    const key = (this.unanswered.text === text && this.unanswered.key) || crypto.getRandomValues(new Uint32Array(4)).join("-");
-    const message = {
-      messageId: key,
+    return this.deliver({
+      messageId: crypto.getRandomValues(new Uint32Array(4)).join("-"),
       role: "ROLE_USER",
       parts: [{ text }],
       taskId: this.taskId || undefined,
       // An agent that only answers a send may refuse even the context that it gave.
       contextId: ((this.agent.streaming || this.taskId) && this.contextId) || undefined,
-    };
-    const [bubble, asked] = [this.say(text, "own"), this.state];
-    let isTaken = false;
+    });
+  }
+
+  /** @param {Message} message */
+  async deliver(message) {
+    this.unanswered = message;
+    const [bubble, asked] = [this.say(textOf(message.parts), "own"), this.state];
+    let isTaken = true;
     await this.attend(async (signal) => {
       this.state = "";
+      // The proxy streams a send that it holds, whatever the agent can.
+      const streams = this.agent.streaming || Boolean(this.agent.needs_approval);
       try {
-        const verb = this.agent.streaming ? "stream" : "send";
-        const response = await request(`${this.path}/message:${verb}`, { body: { message }, signal, key });
-        isTaken = true;
-        this.unanswered = { text: "", key: "" };
-        await this.takeAll(response, verb === "stream" && Boolean(asked));
+        const options = { body: { message }, signal, key: message.messageId };
+        const response = await request(`${this.path}/message:${streams ? "stream" : "send"}`, options);
+        this.unanswered = undefined;
+        await this.takeAll(response, streams && Boolean(asked));
       } catch (error) {
-        if (isTaken && this.taskId) return;
+        const { reason, mayHaveRun } = problemOf(error);
+        if (this.state && CUTS.includes(reason)) return;
+        if (reason !== "OFFLINE" || signal.aborted) this.unanswered = undefined;
+        isTaken = Boolean(this.state) || mayHaveRun || signal.aborted;
         if (!isTaken) this.state = asked;
-        if (signal.aborted) throw error;
-        this.unanswered = { text: error instanceof Problem ? "" : text, key };
-        isTaken = false;
-        bubble.classList.add("unsent");
+        bubble.classList.toggle("unsent", !isTaken);
         throw error;
       }
     });
@@ -89,10 +97,12 @@ export class Conversation {
       this.taskId = id;
       /** @type {Progress} */
       const task = await read(this.taskPath, signal);
-      for (const { role, parts = [], messageId } of task.history ?? []) {
+      const history = task.history ?? [];
+      history.forEach(({ role, parts = [] }, at) => {
         if (role === "ROLE_USER") this.say("", "own").append(...nodesOf(parts));
-        else if (messageId !== task.status?.message?.messageId && !task.artifacts?.length) this.answer.addMessage({ parts });
-      }
+        // What the user answered was a question, and the rest only progress.
+        else if (history[at + 1]?.role === "ROLE_USER") this.answer.addMessage({ parts });
+      });
       this.take({ task });
     });
   }
@@ -170,7 +180,7 @@ export class Conversation {
       for (const artifact of progress.artifacts ?? (progress.artifact ? [progress.artifact] : [])) {
         this.answer.addArtifact(artifact, progress.append);
       }
-      if (UNDER_WAY.includes(this.state)) this.progress = progress.status ? textOf(message?.parts) : this.progress;
+      if (UNDER_WAY.includes(this.state)) this.progress = message ? textOf(message.parts) : before === "submitted" ? "" : this.progress;
       else if (this.state !== before) this.showEnd(message);
     });
   }
@@ -181,7 +191,8 @@ export class Conversation {
     const bubble = this.answer.addMessage(message);
     if (hasFailed) bubble?.classList.add("bad");
     if (bubble || (this.state === "completed" && !this.answer.isEmpty)) return;
-    if (this.answer.isEmpty && this.progress) this.say(this.progress, "muted");
+    if (this.answer.isEmpty && this.progress) this.say(this.progress);
+    if (this.state === "completed" && this.progress) return;
     this.say(SILENT_ENDS[this.state] ?? "The agent waits for your answer.", hasFailed ? "bad" : "muted");
   }
 

@@ -8,21 +8,22 @@ import { recall, remember } from "./session.js";
 
 /** @type {Map<string, Conversation>} */
 const conversations = new Map();
-/** The last task at each agent, which a reload takes up. @type {Map<string, string>} */
+/** What a reload takes up at each agent: a task, or a send that has had no reply. @type {Map<string, string | Message>} */
 const lastTasks = new Map(JSON.parse(recall("tasks") || "[]"));
 /** @type {Conversation | undefined} */
 let shown;
 
 export const shownAgent = () => shown?.agent;
 
-/** They were another caller's. */
-export function dropConversations() {
+/** They were another caller's, unless no token was in use. @param {boolean} keepsDraft */
+export function dropConversations(keepsDraft) {
   conversations.forEach((conversation) => conversation.call?.abort());
   conversations.clear();
   lastTasks.clear();
   remember("tasks", "");
   byId("conversation").replaceChildren();
   byId("tasks").replaceChildren();
+  if (!keepsDraft) byId("message").value = "";
   // Nothing is known of the new token yet, so it has no request to spare.
   if (shown) show({ ...shown.agent, burst: 0 }, byId("message").value);
 }
@@ -36,7 +37,7 @@ export function show(agent, draft) {
   present(Object.assign(known ?? new Conversation(agent, update), { agent }, draft && { draft }));
   describe(agent);
   const lastTask = lastTasks.get(agent.name);
-  if (!known && lastTask) shown?.open(lastTask);
+  if (!known && lastTask) typeof lastTask === "string" ? shown?.open(lastTask) : shown?.deliver(lastTask);
 }
 
 /** @param {Conversation} conversation */
@@ -69,7 +70,8 @@ function update(conversation, change) {
   change?.();
   if (conversations.get(agent.name) !== conversation) return;
   const { state, taskId, asks, call, progress } = conversation;
-  if (log.firstChild && lastTasks.get(agent.name) !== taskId) remember("tasks", JSON.stringify([...lastTasks.set(agent.name, taskId)]));
+  const last = (call && conversation.unanswered) || taskId;
+  if (log.firstChild && lastTasks.get(agent.name) !== last) remember("tasks", JSON.stringify([...lastTasks.set(agent.name, last)]));
   if (conversation !== shown) return;
   byId("state").textContent = state || (call ? "sending" : "");
   byId("state").className = asks ? "wait" : { completed: "good", failed: "bad", rejected: "bad" }[state] ?? "muted";
@@ -89,6 +91,7 @@ function describe(agent) {
   const streams = agent.streaming ? " \\\n  -H 'Accept: text/event-stream'" : "";
   byId("name").textContent = agent.name;
   byId("description").textContent = agent.description;
+  byId("gate").hidden = !agent.needs_approval;
   byId("skills").replaceChildren(...(agent.skills.length ? agent.skills.flatMap(skillNodes) : [element("dd", "None are listed.")]));
   byId("agent-url").textContent = `${publicUrl}/a2a/${agent.name}/`;
   byId("model").textContent = agent.name;
@@ -120,7 +123,9 @@ export function watchPanel(settle) {
     box.value = "";
     byId("conversation").scrollTop = byId("conversation").scrollHeight;
     history.replaceState(null, "", `#${conversation.agent.name}`);
-    if (await conversation.send(text)) return;
+    const isTaken = await conversation.send(text);
+    if (isTaken && conversation === shown) offerRecent(conversation.agent, startAnew);
+    if (isTaken) return;
     if (conversation === shown) box.value ||= text;
     else conversation.draft ||= text;
   };

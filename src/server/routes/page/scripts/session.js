@@ -29,16 +29,17 @@ export function sayOfToken(text, className = "bad") {
   byId("token").ariaInvalid = String(Boolean(text) && className === "bad");
 }
 
-/** Calls `onchange` once a token is whole: each one that is tried counts against the address. @param {() => void} onchange */
+/** Calls `onchange` once a token is whole: each one that is tried counts against the address. @param {(hadNone: boolean) => void} onchange */
 export function watchToken(onchange) {
   const field = byId("token");
   let typed = (field.value = session.token);
   const commit = (isAsked = false) => {
     if (field.value.trim() === session.token && !(isAsked && session.isRefused)) return;
+    const hadNone = !session.token || session.isRefused;
     Object.assign(session, { token: field.value.trim(), isRefused: false });
     remember("token", session.token);
     sayOfToken("");
-    onchange();
+    onchange(hadNone);
   };
   field.addEventListener("input", (/** @type {Event & Partial<InputEvent>} */ event) => {
     const wasPasted = event.inputType === "insertFromPaste" || (event.data ?? field.value.slice(typed.length)).length > 1;
