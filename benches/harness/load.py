@@ -73,11 +73,11 @@ def measure(tools: Tools, upstream: Server, proxy: Server, call: Call, seconds: 
 
     _check_reply(proxy, call)
     before = _settled(counters)
-    cpu_before = proxy.process.cpu_secs()
+    cpu_before = proxy.cpu_secs()
     load = _wrk(tools, proxy, call, seconds)
     # Read after the counters settle, so that deferred work such as logging is paid for.
     after = _settled(counters)
-    cpu_secs = proxy.process.cpu_secs() - cpu_before
+    cpu_secs = proxy.cpu_secs() - cpu_before
     _check_reply(proxy, call)
 
     if load.bad_statuses or load.socket_errors or not load.calls:

@@ -29,6 +29,11 @@ class Server:
     # Set if it speaks TLS.
     certificate: Path | None = None
     config: Path | None = None
+    # A second proxy on the same core, whose CPU counts too.
+    behind: Process | None = None
+
+    def cpu_secs(self) -> float:
+        return self.process.cpu_secs() + (self.behind.cpu_secs() if self.behind else 0)
 
 
 # Starts a proxy, given the upstream's port and the call that it will get.

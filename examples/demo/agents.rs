@@ -91,11 +91,19 @@ pub fn version_03() -> Router {
 
 /// Stands for an agent that does something risky.
 pub fn deployer() -> Router {
-    let mut card = card("Deploy", "Pretends to deploy what you name", "deploy");
+    confirming(card("Deploy", "Pretends to deploy what you name", "deploy"), "version 2.1 to production", "Deployed")
+}
+
+/// Stands for an agent on someone's laptop.
+pub fn note_taker() -> Router {
+    confirming(card("Notes", "Takes a note, on a laptop that nothing can dial", "note"), "buy milk", "Noted")
+}
+
+fn confirming(mut card: Value, example: &str, verb: &'static str) -> Router {
     card["supportedInterfaces"] = json!([interface("/rpc", "JSONRPC")]);
-    card["skills"][0]["examples"] = json!(["version 2.1 to production"]);
-    let call = async |Json(call): Json<Value>| {
-        reply(&call, "SendMessage", json!({ "task": finished_task(&format!("Deployed {}.", text(&call))) }))
+    card["skills"][0]["examples"] = json!([example]);
+    let call = async move |Json(call): Json<Value>| {
+        reply(&call, "SendMessage", json!({ "task": finished_task(&format!("{verb} {}.", text(&call))) }))
     };
     Router::new().route(CARD, get(Json(card))).route("/rpc", post(call))
 }

@@ -1,20 +1,25 @@
-//! Four small deployments on loopback, and the real proxy in front of them.
+//! Five small deployments on loopback, and the real proxy in front of them.
 //!
 //! Run it with `cargo run --example demo`.
 
 mod agents;
 
+use std::fs::{self, File};
 use std::net::TcpListener;
 use std::path::Path;
-use std::process::ExitCode;
+use std::process::{Child, Command, ExitCode};
 use std::time::Duration;
-use std::{fs, io};
+use std::{env, io};
 
 use axum::Router;
 use serde_json::json;
 use tokio::runtime::Runtime;
 
 fn main() -> io::Result<ExitCode> {
+    // The laptop's proxy is this program once more.
+    if env::args().nth(1).is_some_and(|command| command == "run") {
+        return Ok(legation::main(env::args_os()));
+    }
     let runtime = Runtime::new()?;
     let (port, admin_port) = (port_near(8420)?, port_near(8421)?);
     let config = include_str!("config.toml.in")
@@ -29,7 +34,24 @@ fn main() -> io::Result<ExitCode> {
     fs::write(&path, config)?;
     print_tour(&format!("http://127.0.0.1:{port}"), admin_port, &path);
     runtime.spawn(send_as_colleague(format!("http://127.0.0.1:{port}")));
-    Ok(legation::main([Path::new("legation"), Path::new("run"), Path::new("--config"), &path]))
+    let mut laptop = start_laptop(&runtime, &folder.path().join("laptop"), port)?;
+    let status = legation::main([Path::new("legation"), Path::new("run"), Path::new("--config"), &path]);
+    laptop.kill().and_then(|()| laptop.wait()).map(|_| status)
+}
+
+fn start_laptop(runtime: &Runtime, folder: &Path, hub_port: u16) -> io::Result<Child> {
+    let config = include_str!("laptop.toml.in")
+        .replace("@PORT@", &hub_port.to_string())
+        .replace("@NOTES@", &serve(runtime, agents::note_taker())?)
+        .replace("@LAPTOP_PORT@", &port_near(8423)?.to_string());
+    fs::create_dir(folder)?;
+    fs::write(folder.join("legation.toml"), config)?;
+    let mut command = Command::new(env::current_exe()?);
+    command
+        .args(["run", "--config", "legation.toml"])
+        .current_dir(folder)
+        .stderr(File::create(folder.join("log"))?)
+        .spawn()
 }
 
 /// So that the inbox has something in it from the start.
@@ -76,7 +98,7 @@ fn print_tour(url: &str, admin_port: u16, config: &Path) {
     let get = |url: String| format!("curl -s -w '\\n' {url}");
     let list_as = |token| get(format!("{url}/a2a/poet/tasks -H 'Authorization: Bearer {token}'"));
     let steps = [
-        ("One catalog for four deployments", get(format!("{url}/.well-known/agents-card.json"))),
+        ("One catalog for five deployments", get(format!("{url}/.well-known/agents-card.json"))),
         ("A card, with the proxy's URL in it", get(format!("{url}/a2a/poet/.well-known/agent-card.json"))),
         ("Call one agent of the ZeroClaw-style peer", call("team.shout", "SendMessage", v1)),
         ("Stream from the 1.0 agent", call("poet", "SendStreamingMessage", v1)),
@@ -91,6 +113,7 @@ fn print_tour(url: &str, admin_port: u16, config: &Path) {
             "See the send that waits for your approval",
             get(format!("{url}/approvals -H 'Authorization: Bearer demo-token'")),
         ),
+        ("Call an agent on the laptop that has dialled in", call("laptop.notes", "SendMessage", v1)),
         ("Be refused, for want of a token", get(format!("-X POST {url}/a2a/poet"))),
         ("See each source's health", get(format!("http://127.0.0.1:{admin_port}/status"))),
     ];

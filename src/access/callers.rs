@@ -5,12 +5,12 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
-use secrecy::ExposeSecret;
 use serde_json::Value;
 
 use super::pairing::TOKEN_PREFIX;
-use super::{Accounts, AuthError, Identity, Issuers, Limiters, Pairings, TokenHash};
-use crate::config::{ANONYMOUS, Aliases, Caller, Config, Diagnostics, Inputs};
+use super::token::read_tokens;
+use super::{Accounts, AuthError, Identity, Issuers, Limiters, LinkTokens, Pairings, TokenHash, paired_peer};
+use crate::config::{ANONYMOUS, Aliases, Caller, Config, Diagnostics, Inputs, Source};
 use crate::store::{Credential, Store};
 
 pub struct Callers {
@@ -24,6 +24,7 @@ pub struct Callers {
     aliases: Arc<Aliases>,
     pub pairings: Arc<Pairings>,
     pub issuers: Issuers,
+    pub links: LinkTokens,
 }
 
 pub enum Standing {
@@ -35,9 +36,10 @@ pub enum Standing {
 }
 
 impl Callers {
-    /// Never fails: whatever is wrong with a token revokes it.
+    /// Never fails: whatever is wrong with a token revokes it. `hubs` has the credential of each link's caller.
     pub fn build(
-        config: &Config,
+        config: &Arc<Config>,
+        hubs: &HashMap<&str, TokenHash>,
         limiters: &Limiters,
         accounts: &Accounts,
         previous: Option<&Self>,
@@ -52,7 +54,9 @@ impl Callers {
         let mut by_token = HashMap::new();
         let mut shared = HashSet::new();
         for caller in config.callers.values() {
-            for (hash, expires) in read_tokens(caller, inputs, warnings) {
+            let tokens =
+                read_tokens(&caller.tokens, &caller.place.at("tokens"), inputs, caller.enabled.then_some(warnings));
+            for (hash, expires) in tokens.into_iter().chain(hubs.get(&*caller.name).map(|hash| (*hash, None))) {
                 match by_token.entry(hash) {
                     Entry::Vacant(slot) => drop(slot.insert(identity(caller, Some(hash), expires))),
                     Entry::Occupied(mut slot) if slot.get().caller.name == caller.name => {
@@ -69,7 +73,8 @@ impl Callers {
                 }
             }
         }
-        by_token.retain(|hash, _| !shared.contains(hash));
+        let links = LinkTokens::build(config, |hash| by_token.contains_key(hash), inputs, warnings);
+        by_token.retain(|hash, _| !shared.contains(hash) && !links.shared.contains(hash));
         let mut admitted_until = HashMap::new();
         for identity in by_token.values() {
             let until = admitted_until.entry(identity.caller.name.clone()).or_default();
@@ -84,6 +89,7 @@ impl Callers {
         Self {
             issuers: Issuers::build(config, members.iter(), previous.map(|it| &it.issuers)),
             pairings: previous.map(|it| it.pairings.clone()).unwrap_or_default(),
+            links,
             by_token,
             by_name,
             admitted_until,
@@ -116,11 +122,25 @@ impl Callers {
         self.identify_paired(hash, store).await
     }
 
-    async fn identify_paired(&self, hash: TokenHash, store: &Store) -> Result<Arc<Identity>, AuthError> {
-        // Another proxy may have issued it a moment ago.
+    /// The peer whose link a token opens.
+    pub async fn identify_link(&self, token: &[u8], store: &Store) -> Result<&Arc<Source>, AuthError> {
+        let hash = TokenHash::of(token);
+        if token.starts_with(TOKEN_PREFIX.as_bytes()) {
+            self.look_up_paired(hash, store).await?;
+        }
+        self.links.peer_of(hash, &self.pairings).ok_or(AuthError::Unknown)
+    }
+
+    /// Another proxy may have issued it a moment ago.
+    async fn look_up_paired(&self, hash: TokenHash, store: &Store) -> Result<(), AuthError> {
         if !self.pairings.is_current() || self.pairings.caller_of(hash).is_none() {
             self.pairings.refresh(store).await.map_err(|cause| AuthError::Uncheckable(cause.to_string()))?;
         }
+        Ok(())
+    }
+
+    async fn identify_paired(&self, hash: TokenHash, store: &Store) -> Result<Arc<Identity>, AuthError> {
+        self.look_up_paired(hash, store).await?;
         let disabled = || self.disabled.get(&*self.aliases.callers.resolve(&self.pairings.caller_of(hash)?)).cloned();
         self.paired(hash).ok_or_else(|| disabled().map_or(AuthError::Unknown, AuthError::Disabled))
     }
@@ -149,11 +169,13 @@ impl Callers {
 
     /// The fingerprint and the caller of each token in the config.
     pub fn configured_tokens(&self) -> BTreeSet<(String, String)> {
-        self.by_token.iter().map(|(hash, identity)| (hash.name(), identity.name.to_string())).collect()
+        let of_callers = self.by_token.iter().map(|(hash, identity)| (hash.name(), identity.name.to_string()));
+        of_callers.chain(self.links.configured()).collect()
     }
 
+    /// A link's code may be traded before its peer is in the config, since the command that makes it prints those lines.
     pub fn can_pair(&self, caller: &str) -> bool {
-        caller != ANONYMOUS && self.named(caller).is_some()
+        caller != ANONYMOUS && self.named(caller).is_some() || paired_peer(caller).is_some()
     }
 
     /// Whether a new token for the same owner would be admitted. `claims` are those of its JWT.
@@ -185,32 +207,7 @@ impl Callers {
     }
 
     pub fn next_expiry(&self, after: DateTime<Utc>) -> Option<DateTime<Utc>> {
-        self.by_token.values().filter_map(|identity| identity.expires).filter(|expiry| *expiry > after).min()
+        let of_callers = self.by_token.values().filter_map(|identity| identity.expires);
+        of_callers.chain(self.links.expiries()).filter(|expiry| *expiry > after).min()
     }
-}
-
-fn read_tokens(
-    caller: &Caller,
-    inputs: &mut Inputs,
-    warnings: &mut Diagnostics,
-) -> Vec<(TokenHash, Option<DateTime<Utc>>)> {
-    let place = caller.place.at("tokens");
-    let mut warn = |message: String, fix| {
-        if caller.enabled {
-            warnings.push(place.says(message).fix(fix));
-        }
-    };
-    let mut tokens = Vec::new();
-    for (number, secret) in (1..).zip(&caller.tokens) {
-        for line in secret.resolve_tokens(place.folder(), inputs) {
-            match line.and_then(|line| TokenHash::from_config(line.expose_secret())) {
-                Ok(hash) => tokens.push((hash, secret.expires)),
-                Err(reason) => warn(format!("token {number} is revoked: {reason}"), "restore it, or remove the entry"),
-            }
-        }
-        if secret.expires.is_some_and(|expiry| expiry <= Utc::now()) {
-            warn(format!("token {number} has expired"), "remove the entry");
-        }
-    }
-    tokens
 }

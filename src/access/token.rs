@@ -1,6 +1,10 @@
 //! Tokens, which are held only as hashes.
 
+use chrono::{DateTime, Utc};
+use secrecy::ExposeSecret;
 use sha2::{Digest, Sha256};
+
+use crate::config::{Diagnostics, Inputs, Place, Secret};
 
 const HASH_PREFIX: &str = "sha256:";
 
@@ -11,6 +15,13 @@ pub struct TokenHash([u8; 32]);
 impl TokenHash {
     pub fn of(token: &[u8]) -> Self {
         Self(Sha256::digest(token).into())
+    }
+
+    /// For the calls that come in by a link with this token. It has the token's fingerprint, but no token has it for a hash.
+    pub fn of_link(token: &[u8]) -> Self {
+        let Self(mut hash) = Self::of(token);
+        hash[31] ^= 1;
+        Self(hash)
     }
 
     /// Reads an entry of `tokens`: a token, or `sha256:` and its hash.
@@ -37,6 +48,29 @@ impl TokenHash {
     pub fn fingerprint(self) -> [u8; 4] {
         [self.0[0], self.0[1], self.0[2], self.0[3]]
     }
+}
+
+/// Each with its expiry. Whatever is wrong with one revokes it.
+pub(super) fn read_tokens(
+    secrets: &[Secret],
+    place: &Place,
+    inputs: &mut Inputs,
+    mut warnings: Option<&mut Diagnostics>,
+) -> Vec<(TokenHash, Option<DateTime<Utc>>)> {
+    let mut warn = |message: String, fix| warnings.iter_mut().for_each(|all| all.push(place.says(&message).fix(fix)));
+    let mut tokens = Vec::new();
+    for (number, secret) in (1..).zip(secrets) {
+        for line in secret.resolve_tokens(place.folder(), inputs) {
+            match line.and_then(|line| TokenHash::from_config(line.expose_secret())) {
+                Ok(hash) => tokens.push((hash, secret.expires)),
+                Err(reason) => warn(format!("token {number} is revoked: {reason}"), "restore it, or remove the entry"),
+            }
+        }
+        if secret.expires.is_some_and(|expiry| expiry <= Utc::now()) {
+            warn(format!("token {number} has expired"), "remove the entry");
+        }
+    }
+    tokens
 }
 
 /// 256 random bits, with a prefix that secret scanners can look for.

@@ -81,6 +81,11 @@ impl Agent {
         self.exposure.card_access == CardAccess::Anyone || caller.is_some_and(|caller| caller.is_granted(&self.name))
     }
 
+    /// What the listings add while its peer's link is down.
+    pub(super) fn offline_tag(&self) -> Option<&'static str> {
+        self.upstream.is_offline().then_some("offline")
+    }
+
     /// The operator's, and those of its exposed skills.
     pub fn tags(&self) -> BTreeSet<&str> {
         let skills = self.served.iter().flat_map(|served| &served.card.skills);

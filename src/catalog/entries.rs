@@ -29,7 +29,7 @@ pub fn entry(agent: &Agent, card: &Card, public: &PublicUrl) -> Value {
         "type": CARD_TYPE,
         "url": public.card(&agent.name),
         "description": card.description,
-        "tags": agent.tags(),
+        "tags": Vec::from_iter(agent.tags().into_iter().chain(agent.offline_tag())),
         "version": card.version,
         "capabilities": card.skills.iter().map(|skill| &skill.id).collect::<Vec<_>>(),
     });

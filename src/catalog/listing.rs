@@ -39,7 +39,10 @@ impl Listing {
 
 /// One agent in `/agents`.
 pub fn item(agent: &Agent, card: &Card, public: &PublicUrl) -> Value {
-    json!({ "name": agent.name, "description": card.description, "agentCardUrl": public.card(&agent.name) })
+    let mut item =
+        json!({ "name": agent.name, "description": card.description, "agentCardUrl": public.card(&agent.name) });
+    agent.offline_tag().into_iter().for_each(|tag| item[tag] = json!(true));
+    item
 }
 
 fn catalog<'a>(config: &Config, agents: impl Iterator<Item = (&'a Agent, &'a Card)>) -> Value {
@@ -70,7 +73,7 @@ fn linkset(public: &PublicUrl, names: Vec<&str>) -> Value {
 
 fn qualified(skill: &Skill, agent: &Agent) -> Skill {
     let mut tags = skill.tags.clone();
-    for tag in agent.exposure.tags.iter().map(String::as_str).chain([&*agent.name]) {
+    for tag in agent.exposure.tags.iter().map(String::as_str).chain([&*agent.name]).chain(agent.offline_tag()) {
         if !tags.iter().any(|known| known == tag) {
             tags.push(tag.to_owned());
         }

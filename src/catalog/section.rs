@@ -93,7 +93,10 @@ impl Section {
     }
 
     pub fn is_up(&self) -> bool {
-        !self.is_pending() && self.discovery_error().is_none() && !self.upstream.is_down()
+        !self.is_pending()
+            && self.discovery_error().is_none()
+            && !self.upstream.is_down()
+            && !self.upstream.is_offline()
     }
 
     fn discovery_error(&self) -> Option<String> {

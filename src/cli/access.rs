@@ -12,6 +12,9 @@ use crate::config::{self, ANONYMOUS, Caller, Config, Inputs, Scope, Source, is_g
 use crate::store::Selector;
 use crate::telemetry::printable;
 
+/// Of a token's hash, as in the log.
+const DIGITS: usize = 8;
+
 #[derive(Args)]
 pub struct Options {
     #[command(flatten)]
@@ -34,8 +37,6 @@ struct Access {
     granted_by: String,
     /// The peer that has yet to say whether there is such an agent.
     depends_on: Option<String>,
-    /// The tokens that stand for the caller.
-    admits: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -65,8 +66,10 @@ pub fn access(Options { names: Names { caller, agent }, format, file }: Options)
     let selector = Selector { caller: caller.as_deref().map(Into::into), agent: agent.as_deref().map(Into::into) };
     let mut all = table_of(&config, &entries);
     all.retain(|it| selector.has(&it.caller, &it.agent, aliases));
+    let mut callers = admitted(&config, &all, DIGITS);
+    callers.retain(|name, _| selector.has_caller(name, aliases));
     if format.json {
-        return Ok(terminal::print_json(&format!("{:#}", serde_json::json!({ "access": all })))?);
+        return Ok(terminal::print_json(&format!("{:#}", serde_json::json!({ "access": all, "callers": callers })))?);
     }
     if all.is_empty() {
         return Ok(writeln!(io::stderr(), "No call is allowed.")?);
@@ -79,7 +82,7 @@ pub fn access(Options { names: Names { caller, agent }, format, file }: Options)
     };
     table::print(["CALLER", "AGENT", "SCOPES", "LIMITS", "APPROVAL", "GRANTED BY"], all.iter().map(row))?;
     writeln!(io::stdout())?;
-    for (caller, admits) in BTreeMap::from_iter(all.iter().map(|it| (&it.caller, &it.admits))) {
+    for (caller, admits) in callers {
         writeln!(io::stdout(), "{}", printable(&format!("{caller} is {}.", admits.join("; "))))?;
     }
     for peer in BTreeSet::from_iter(all.iter().flat_map(|it| &it.depends_on)) {
@@ -102,9 +105,9 @@ pub fn changes(old: &Config, new: &Config) -> Vec<Change> {
     let key = |it: &Access| {
         (new.aliases.callers.resolve(&it.caller).into_owned(), new.aliases.sources.resolve(&it.agent).into_owned())
     };
-    let [before, after] =
-        [old, new].map(|config| BTreeMap::from_iter(table_of(config, &entries).into_iter().map(|it| (key(&it), it))));
-    let (mut changes, mut compared) = (Vec::new(), BTreeSet::new());
+    let tables = [old, new].map(|config| (config, table_of(config, &entries)));
+    let [before, after] = tables.each_ref().map(|(_, table)| BTreeMap::from_iter(table.iter().map(|it| (key(it), it))));
+    let mut changes = Vec::new();
     for key @ (caller, agent) in BTreeSet::from_iter(before.keys().chain(after.keys())) {
         let (was, is) = (before.get(key), after.get(key));
         let mut add = |change, agent: Option<&String>, detail| {
@@ -119,17 +122,21 @@ pub fn changes(old: &Config, new: &Config) -> Vec<Change> {
             }
             _ => {}
         }
-        let admitted = |table: &BTreeMap<(String, String), Access>| {
-            let first = table.range((caller.clone(), String::new())..).next().filter(|((name, _), _)| name == caller);
-            first.map(|(_, it)| it.admits.join("; "))
-        };
-        if compared.insert(caller) {
-            match (admitted(&before), admitted(&after)) {
-                (None, Some(is)) => add("changes", None, format!("is {is}")),
-                (Some(was), Some(is)) if was != is => add("changes", None, format!("is {is}, where it was {was}")),
-                _ => {}
-            }
-        }
+    }
+    let [short, whole] = [DIGITS, 64].map(|digits| {
+        tables.each_ref().map(|(config, table)| {
+            let callers = admitted(config, table, digits).into_iter();
+            BTreeMap::from_iter(
+                callers.map(|(name, is)| (new.aliases.callers.resolve(name).into_owned(), is.join("; "))),
+            )
+        })
+    });
+    for caller in whole[1].keys().filter(|caller| whole[0].get(*caller) != whole[1].get(*caller)) {
+        // A token can be made to begin like another.
+        let [was, is] = if short[0].get(caller) == short[1].get(caller) { &whole } else { &short };
+        let was = was.get(caller).map(|was| format!(", where it was {was}")).unwrap_or_default();
+        let detail = format!("is {}{was}", is[caller]);
+        changes.push(Change { change: "changes", caller: caller.clone(), agent: None, detail, depends_on: None });
     }
     changes
 }
@@ -181,22 +188,35 @@ fn access_of(config: &Config, caller: &Caller, agent: &str) -> Option<Access> {
     Some(Access {
         caller: caller.name.to_string(),
         agent: agent.into(),
-        limits: caller.policy.describe().into_iter().chain(of_agent.map(|limit| format!("agent's {limit}"))).collect(),
+        limits: caller
+            .policy
+            .describe()
+            .into_iter()
+            .chain(of_agent.map(|limit| format!("agent's {limit}")))
+            .chain((!source.has_private_tasks).then(|| "shared tasks".into()))
+            .collect(),
         approvals: rules.map(|rule| format!("by {} ({})", rule.approvers.join(" or "), rule.name)).collect(),
         scopes,
         granted_by: caller.place.at("agents").file_and_line(),
         depends_on: (name != agent && (is_glob(alias) || !source.published.lists(alias))).then(|| name.into()),
-        admits: admits(caller),
     })
 }
 
-fn admits(caller: &Caller) -> Vec<String> {
+/// Who stands for each caller that may call or approve.
+fn admitted<'c>(config: &'c Config, table: &[Access], digits: usize) -> BTreeMap<&'c str, Vec<String>> {
+    let approvers = config.approvals.iter().flat_map(|rule| &rule.approvers);
+    let names = BTreeSet::from_iter(table.iter().map(|it| &it.caller).chain(approvers));
+    let callers = names.into_iter().filter_map(|name| config.callers.get(name)).filter(|caller| caller.enabled);
+    callers.map(|caller| (&*caller.name, admits(config, caller, digits))).collect()
+}
+
+fn admits(config: &Config, caller: &Caller, digits: usize) -> Vec<String> {
     if &*caller.name == ANONYMOUS {
         return vec!["anyone without a token".into()];
     }
     let tokens = BTreeSet::from_iter(caller.tokens.iter().map(|token| match token.expires {
-        Some(expiry) => format!("the token {} until {}", token.label(), expiry.format("%F %T UTC")),
-        None => format!("the token {}", token.label()),
+        Some(expiry) => format!("the token {} until {}", token.label(digits), expiry.format("%F %T UTC")),
+        None => format!("the token {}", token.label(digits)),
     }));
     let jwts = caller.membership.iter().map(|it| {
         let claims = it.claims.iter().map(|(name, value)| format!(", {name} = {value}"));
@@ -206,12 +226,15 @@ fn admits(caller: &Caller) -> Vec<String> {
         let (subjects, audience) =
             (Vec::from_iter(it.subjects.entries()).join(" or "), it.issuer.audience.join(" or "));
         format!(
-            "a JWT of {} for {audience}, with the subject {subjects}{}",
+            "a JWT of {} for {audience}, with the subject {subjects}{}, by the keys at {}",
             it.issuer.issuer,
-            String::from_iter(claims.chain(scopes))
+            String::from_iter(claims.chain(scopes)),
+            it.issuer.keys_at.address(),
         )
     });
-    tokens.into_iter().chain(jwts).chain(["whoever has been paired as it".into()]).collect()
+    let links = config.links.values().filter(|link| link.caller == *caller.name);
+    let links = links.map(|link| format!("whoever calls through the hub at {}", link.url));
+    tokens.into_iter().chain(jwts).chain(links).chain(["whoever has been paired as it".into()]).collect()
 }
 
 /// What its peers are published by, so that the other config is asked about the same agents.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::Args;
+use http::StatusCode;
 use serde_json::json;
 
 use super::access::{self, Change};
@@ -13,8 +14,10 @@ use crate::catalog::Catalog;
 use crate::config::{self, Config, Diagnostic, Inputs, Kind};
 use crate::egress::SystemRoots;
 use crate::gateway;
+use crate::link::{DialFailure, Hub};
 use crate::runtime::{Setup, SourceStatus};
 use crate::telemetry::printable;
+use crate::upstream::HttpClient;
 
 #[derive(Args)]
 pub struct Check {
@@ -54,6 +57,8 @@ pub async fn check(Check { file, strict, probe, against, format }: Check) -> Res
     if probe {
         gateway::probe(&setup, &catalog).await;
         sources = SourceStatus::all(&setup, &catalog);
+        // Only the running proxy has their links.
+        sources.retain(|it| config.sources.get(&it.name).is_none_or(|source| source.link.is_none()));
     }
     let mut warnings = setup.warnings_with(&catalog);
     warnings.extend(unoffered_grants(&config, &catalog));
@@ -61,6 +66,9 @@ pub async fn check(Check { file, strict, probe, against, format }: Check) -> Res
     let (mut errors, changes) =
         ([config.breaches.lines(), config.shortfalls.lines()].concat(), old.map(|old| access::changes(&old, &config)));
     errors.extend((failing > 0).then(|| format!("{} failed the probe", counted(failing, "source"))));
+    for hub in setup.hubs.values().flatten().filter(|_| probe) {
+        errors.extend(probe_hub(hub).await.err().map(|why| printable(&format!("the link {}: {why}", hub.link.name))));
+    }
     if strict && !warnings.is_empty() {
         errors.push(format!("--strict allows no warning, and found {}", counted(warnings.count(), "warning")));
     }
@@ -84,6 +92,17 @@ pub async fn check(Check { file, strict, probe, against, format }: Check) -> Res
         counted(warnings.count(), "warning"),
     ];
     Ok(writeln!(io::stdout(), "{} is valid: {}", printable(&file.config.to_string_lossy()), counts.join(", "))?)
+}
+
+/// Without asking for a WebSocket, which would take the place of the running proxy's link.
+async fn probe_hub(hub: &Hub) -> Result<(), String> {
+    let (address, headers) =
+        (hub.address().ok_or("its `url` is no base URL")?, [("Authorization", hub.authorization())]);
+    match (HttpClient { headers: &headers, ..HttpClient::get(&hub.dialer, &address) }).exchange().await {
+        Ok((StatusCode::UPGRADE_REQUIRED, _)) => Ok(()),
+        Ok((status, _)) => Err(DialFailure::Status(status).to_string()),
+        Err(error) => Err(error.to_string()),
+    }
 }
 
 /// The grants of `PEER.ALIAS` that the peer's catalog turns out not to have.

@@ -30,7 +30,8 @@ pub async fn discover(Discover { query, tag, format, connection }: Discover) -> 
     let agents = found["agents"].as_array().map_or(&[][..], Vec::as_slice);
     let rows = agents.iter().map(|agent| {
         let skills: Vec<_> = agent["skills"].as_array().into_iter().flatten().map(|skill| text(&skill["id"])).collect();
-        [text(&agent["name"]), format!("{:.40}", skills.join(", ")), format!("{:.100}", text(&agent["description"]))]
+        let name = text(&agent["name"]) + if agent["offline"] == true { " (offline)" } else { "" };
+        [name, format!("{:.40}", skills.join(", ")), format!("{:.100}", text(&agent["description"]))]
     });
     if !agents.is_empty() {
         table::print(["AGENT", "SKILLS", "DESCRIPTION"], rows)?;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use super::{ConfigFile, Errors, Format, block_on, direct_dialer, table, terminal};
-use crate::access::{self, name_pairing, pairing_event};
+use crate::access::{self, link_pairing, name_pairing, pairing_event};
 use crate::config::{self, ANONYMOUS, Address, Inputs};
 use crate::egress::looks_internal;
 use crate::store::{self, Pairing};
@@ -19,9 +19,14 @@ use crate::upstream::HttpClient;
 
 #[derive(Subcommand)]
 pub enum Pair {
-    /// Print a code that can be traded, once and within 10 minutes, for a token of this caller
+    /// Print a code that can be traded, once and within 10 minutes, for a token
     New {
+        /// A caller, or a peer that dials in
+        #[arg(value_name = "NAME")]
         caller: String,
+        /// NAME is a deployment that is to dial in. Prints its lines for the config too
+        #[arg(long)]
+        link: bool,
         #[command(flatten)]
         file: ConfigFile,
     },
@@ -53,7 +58,7 @@ pub enum Pair {
 pub fn pair(command: Pair) -> Result<(), Errors> {
     block_on(async {
         match command {
-            Pair::New { caller, file } => new(&caller, &file.config).await,
+            Pair::New { caller, link, file } => new(&caller, link, &file.config).await,
             Pair::List { format, file } => list(&file.config, &format).await,
             Pair::Revoke { id, file } => revoke(&id, &file.config).await,
             Pair::With { url, code, save } => with(&url, &code, &save).await,
@@ -61,19 +66,37 @@ pub fn pair(command: Pair) -> Result<(), Errors> {
     })
 }
 
-async fn new(caller: &str, path: &Path) -> Result<(), Errors> {
+async fn new(name: &str, is_link: bool, path: &Path) -> Result<(), Errors> {
     let config = config::load(path, None, &mut Inputs::default())?;
-    let caller = &*config.aliases.callers.resolve(caller);
-    if caller == ANONYMOUS || !config.callers.get(caller).is_some_and(|it| it.enabled) {
-        return Err(format!("the config has no enabled [callers.{caller}]; add one with its `agents`").into());
+    let (caller, peer) = (&*config.aliases.callers.resolve(name), &*config.aliases.sources.resolve(name));
+    let (source, mut stderr) = (config.sources.get(peer), io::stderr());
+    let dials_in = source.is_some_and(|it| it.link.is_some());
+    let (holder, file) = if is_link || dials_in && !config.callers.contains_key(caller) {
+        if !config::is_valid_name(peer) || source.is_some() && !dials_in {
+            return Err(
+                format!("`{peer}` is taken by a source without `link`, or is no name of a-z, 0-9, _ and -").into()
+            );
+        }
+        (link_pairing(peer), "hub.token")
+    } else if caller == ANONYMOUS || !config.callers.get(caller).is_some_and(|it| it.enabled) {
+        let advice = "add one with its `agents`, or give --link for a deployment that is to dial in";
+        return Err(format!("the config has no enabled [callers.{caller}]; {advice}").into());
+    } else {
+        (caller.to_owned(), "partner.token")
+    };
+    let (code, url) = (access::offer(&store::open_for_command(&config.state)?, &holder).await?, &config.public_url);
+    if is_link && source.is_none() {
+        let lines = match config.place.is_yaml() {
+            true => format!("peers:\n  {peer}:\n    link: {{}}\n    published: true\n    exposed_skills: [\"*\"]"),
+            false => format!("[peers.{peer}]\nlink = {{}}\npublished = true\nexposed_skills = [\"*\"]"),
+        };
+        writeln!(stderr, "Add these lines to {}:\n\n{lines}\n", printable(&path.to_string_lossy()))?;
     }
-    let code = access::offer(&store::open_for_command(&config.state)?, caller).await?;
-    let url = &config.public_url;
     writeln!(
-        io::stderr(),
+        stderr,
         "Within 10 minutes, your partner runs this line, or POSTs the code as X-Pairing-Code to {url}/pair:"
     )?;
-    writeln!(io::stderr(), "  legation pair with {url} --code {code} --save partner.token")?;
+    writeln!(stderr, "  legation pair with {url} --code {code} --save {file}")?;
     Ok(writeln!(io::stdout(), "{code}")?)
 }
 
@@ -165,6 +188,19 @@ async fn with(url: &str, code: &str, save: &Path) -> Result<(), Errors> {
     };
     writeln!(file, "{token}").and_then(|()| file.as_file().sync_all()).map_err(unwritable)?;
     file.persist(save).map_err(|error| unwritable(error.error))?;
-    let path = printable(&std::path::absolute(save)?.to_string_lossy());
-    Ok(writeln!(io::stderr(), "Paired. Add this to its [peers.NAME] table:\ntoken = {{ file = \"{path}\" }}")?)
+    let path = toml::Value::from(printable(&std::path::absolute(save)?.to_string_lossy()));
+    if reply["link"].is_string() {
+        return Ok(print_link(&address, &path)?);
+    }
+    Ok(writeln!(io::stderr(), "Paired. Add this to its [peers.NAME] table:\ntoken = {{ file = {path} }}")?)
+}
+
+/// `paired_at` is the hub's `/pair`. The hub is granted nothing until its agents are named.
+fn print_link(paired_at: &Address, token_file: &toml::Value) -> io::Result<()> {
+    let url = format!("{}{}", paired_at.origin(), paired_at.path().trim_end_matches("/pair"));
+    writeln!(io::stderr(), "Paired. Add these lines to your config, and name the agents that the hub may call:\n")?;
+    writeln!(io::stdout(), "[links.hub]\nurl = \"{url}\"\ntoken = {{ file = {token_file} }}\ncaller = \"hub\"\n")?;
+    writeln!(io::stdout(), "[callers.hub]\nagents = []")?;
+    let Some(host) = paired_at.origin().host().filter(|host| looks_internal(host)) else { return Ok(()) };
+    writeln!(io::stdout(), "\n[egress]\nallowed_private_hosts = [\"{host}\"]")
 }

@@ -13,7 +13,7 @@ use crate::config::{self, Inputs};
 use crate::egress::SystemRoots;
 use crate::gateway::{cancel_forever, watch_holds};
 use crate::runtime::{Supervisor, WakeFlag, export_traces};
-use crate::server::{Server, Sockets};
+use crate::server::{Server, Sockets, dial_hubs};
 use crate::store::{self, Migration};
 use crate::telemetry::log;
 
@@ -60,6 +60,7 @@ pub fn run(path: PathBuf, upgrades: bool) -> Result<(), Errors> {
     supervisor.deliver_webhooks();
     background.spawn(cancel_forever(supervisor.shared().clone()));
     background.spawn(watch_holds(supervisor.shared().clone()));
+    background.spawn(dial_hubs(supervisor.shared().clone()));
     let [admin, grpc] = [listeners.admin, listeners.grpc].map(|address| address.map(tracing::field::display));
     tracing::info!(listen = %listeners.public, admin, grpc, %catalog, open_files, "legation {} is serving", env!("CARGO_PKG_VERSION"));
 

@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::{ConfigFile, Errors, Format, direct_dialer, table, terminal};
 use crate::config::{self, Address, decode_text};
-use crate::runtime::{QuotaStatus, SourceStatus, Status, TokenStatus};
+use crate::runtime::{LinkStatus, QuotaStatus, SourceStatus, Status, TokenStatus};
 use crate::telemetry::printable;
 use crate::upstream::HttpClient;
 
@@ -52,6 +52,7 @@ pub async fn status(Options { file, admin_url, format }: Options) -> Result<(), 
     writeln!(io::stdout(), "{}\n", printable(&headline))?;
     last_reload.rejection().into_iter().try_for_each(|text| writeln!(io::stdout(), "{text}\n"))?;
     print(&status.sources, status.problems())?;
+    print_section(LinkStatus::COLUMNS, status.links.iter().map(LinkStatus::row).collect())?;
     print_section(QuotaStatus::COLUMNS, status.figures.quotas.iter().map(QuotaStatus::row).collect())?;
     Ok(print_section(TokenStatus::COLUMNS, status.figures.tokens.iter().map(TokenStatus::row).collect())?)
 }

@@ -7,6 +7,7 @@ use rustls::sign::CertifiedKey;
 use secrecy::ExposeSecret;
 
 use super::file::entries::{CallerEntry, IssuerEntry, SourceEntry};
+use super::file::link::LinkEntry;
 use super::file::policy::Policies;
 use super::file::review::{ApprovalEntry, ExpectEntry};
 use super::file::schema::File;
@@ -17,8 +18,8 @@ use super::model::expectation::{self, Failures};
 use super::model::listeners::NEEDS_RESTART;
 use super::model::source::Context;
 use super::{
-    ANONYMOUS, Aliases, ApprovalRule, Caller, Config, Diagnostic, Diagnostics, Inputs, Issuer, Kind, Listeners, Place,
-    Policy, Secret, SigningKey, Source, StateSettings, TlsFiles, possible_agents,
+    ANONYMOUS, Aliases, ApprovalRule, Caller, Config, Diagnostic, Diagnostics, Inputs, Issuer, Kind, Link, Listeners,
+    Place, Policy, Secret, SigningKey, Source, StateSettings, TlsFiles, possible_agents,
 };
 
 /// Everything that has a name, from all files.
@@ -28,6 +29,7 @@ pub(super) struct Definitions {
     pub callers: BTreeMap<String, (Place, CallerEntry)>,
     pub issuers: BTreeMap<String, (Place, IssuerEntry)>,
     pub policies: BTreeMap<String, (Place, Policy)>,
+    pub links: BTreeMap<String, (Place, LinkEntry)>,
     pub approvals: BTreeMap<String, (Place, ApprovalEntry)>,
 }
 
@@ -124,6 +126,15 @@ pub(super) fn compile(
         .filter_map(|(name, (place, entry))| errors.keep(ApprovalRule::compile(name, entry, place, &aliases)))
         .collect();
 
+    let (mut links, mut shortfalls) = (BTreeMap::new(), Diagnostics::default());
+    for (name, (place, entry)) in definitions.links {
+        if let Some(link) = errors.keep(Link::compile(&name, entry, place, &aliases, &links)).flatten() {
+            shortfalls.extend(link.check_caller(&callers));
+            links.insert(name, Arc::new(link));
+        }
+    }
+    let public_url = public_url.map(|url| if links.is_empty() { url } else { url.with_own_id() });
+
     let Some((public_url, state)) = public_url.zip(state).filter(|_| errors.is_empty()) else { return Err(errors) };
     sources.values().for_each(|source| source.warn_of_no_skills(&mut warnings));
     sources.values().filter(|it| it.enabled).for_each(|it| it.warn_of_unmatchable(&mut warnings));
@@ -162,12 +173,13 @@ pub(super) fn compile(
         documents: Default::default(),
         sources,
         callers,
+        links,
         approvals,
         aliases,
         unauthenticated: policies.built_in("unauthenticated"),
         warnings,
         breaches: Diagnostics::default(),
-        shortfalls: Diagnostics::default(),
+        shortfalls,
         rejected_keys,
     };
     Ok(if config.approvals.is_empty() && main.expect.is_empty() { config } else { reviewed(config, &main.expect) })
@@ -176,7 +188,7 @@ pub(super) fn compile(
 /// Puts the rules and the expectations to the finished config.
 fn reviewed(config: Config, expectations: &[ExpectEntry]) -> Config {
     let (mut breaches, mut shortfalls, mut warnings) =
-        (Diagnostics::default(), Diagnostics::default(), config.warnings.clone());
+        (Diagnostics::default(), config.shortfalls.clone(), config.warnings.clone());
     let mut entries = config.agent_entries();
     entries.extend(expectations.iter().flat_map(|it| [&it.may, &it.may_read, &it.may_not]).flat_map(|it| it.entries()));
     let (Config { callers, sources, aliases, .. }, agents) =

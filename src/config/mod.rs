@@ -19,6 +19,7 @@ pub use file::address::{Address, HostRule, Origin};
 pub use file::cloud::{Aws, Google};
 pub use file::entries::{CardAccess, Lifecycle, Protocol, Scope};
 pub use file::json_schema::json_schema;
+pub use file::link::PeerLink;
 pub use file::oauth::{ClientAuth, OAuth};
 pub use file::patterns::Patterns;
 pub use file::policy::{Limits, Policy, Rate};
@@ -41,6 +42,7 @@ pub use model::caller::{ANONYMOUS, Caller};
 pub use model::exposure::Exposure;
 pub use model::issuer::{Issuer, KeysAt, Membership};
 pub use model::keys::{PublicKey, SigningKey};
+pub use model::link::Link;
 pub use model::listeners::Listeners;
 pub use model::possible::{is_glob, possible_agents};
 pub use model::redis::{RedisSettings, Sentinels};
@@ -72,6 +74,8 @@ pub struct Config {
     pub sources: BTreeMap<String, Arc<Source>>,
     pub issuers: BTreeMap<String, Arc<Issuer>>,
     pub callers: BTreeMap<String, Arc<Caller>>,
+    /// Those that are enabled.
+    pub links: BTreeMap<String, Arc<Link>>,
     pub approvals: Vec<ApprovalRule>,
     pub aliases: Arc<Aliases>,
     /// Applies per client address to requests without a valid token.

@@ -107,6 +107,7 @@ fn read_included(path: &Path, inputs: &mut Inputs) -> Result<(Arc<Document>, Fil
         ("traces", file.traces.is_some()),
         ("swarmclaw", file.swarmclaw.is_some()),
         ("issuers", !file.issuers.0.is_empty()),
+        ("links", !file.links.0.is_empty()),
         // A file that went missing would take its rules with it, and open what they close.
         ("approvals", !file.approvals.0.is_empty()),
         ("expect", !file.expect.is_empty()),
@@ -168,6 +169,7 @@ impl Definitions {
         define(&mut self.callers, &section("callers"), &mut file.callers, |it| it, errors);
         define(&mut self.issuers, &section("issuers"), &mut file.issuers, |it| it, errors);
         define(&mut self.policies, &section("policies"), &mut file.policies, |it| it, errors);
+        define(&mut self.links, &section("links"), &mut file.links, |it| it, errors);
         define(&mut self.approvals, &section("approvals"), &mut file.approvals, |it| it, errors);
     }
 }

@@ -140,7 +140,7 @@ impl Dialer {
             (Origin::Tcp { tls, host, port }, Some(address)) => {
                 (*tls, host, SocketAddr::new(address.to_canonical(), *port))
             }
-            (_, None) => return Err("it has no usable address".into()),
+            _ => return Err("it has no usable address".into()),
         };
         let stream = match self.proxy.as_ref().map_or(Ok(None), |proxy| proxy.server_for(host, address))? {
             Some(proxy) => self.tunnel(proxy, address).await.map_err(|why| format!("`egress.proxy` failed: {why}"))?,

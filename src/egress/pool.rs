@@ -53,7 +53,7 @@ impl Transport for Stream {
 pub struct Connection<T = Stream> {
     pub transport: T,
     pub(super) pool: u64,
-    pub(super) descriptor: Descriptor,
+    pub descriptor: Descriptor,
     pub(super) origin: Arc<Origin>,
     /// `None` for a Unix socket.
     pub(super) address: Option<IpAddr>,

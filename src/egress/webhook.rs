@@ -38,7 +38,7 @@ fn plain_origin(text: &str) -> Result<Origin, &'static str> {
     let authority = after_scheme.split(['/', '?', '#']).next().unwrap_or_default();
     let with_port = match &origin {
         Origin::Tcp { host, port, .. } => format!("{host}:{port}"),
-        Origin::Unix(_) => String::new(),
+        Origin::Unix(_) | Origin::Link(_) => String::new(),
     };
     if ![origin.authority(), with_port].iter().any(|plain| plain.eq_ignore_ascii_case(authority)) {
         return Err("its host is not spelled plainly, or it holds a user name");

@@ -11,7 +11,7 @@ use crate::a2a::{Inbound, ListFilter, Operation, Outbound, ProtocolError, ReplyF
 use crate::access::Memory;
 use crate::config::Lifecycle;
 use crate::store::{HeldId, Task};
-use crate::tasks::{Attempt, Links, Registration};
+use crate::tasks::{Attempt, Mappings, Registration};
 use crate::upstream::Endpoint;
 
 pub(super) enum Action {
@@ -50,7 +50,7 @@ pub(super) struct HeldSend {
     pub timeout: Duration,
     pub webhook: Option<Registration>,
     /// Those that it names.
-    pub links: Arc<Links>,
+    pub mappings: Arc<Mappings>,
 }
 
 pub(super) enum HeldAction {

@@ -10,7 +10,7 @@ use crate::a2a::{Field, Operation, State, preview, visible};
 use crate::access::{Identity, offload};
 use crate::config::{ApprovalRule, Config};
 use crate::runtime::SharedState;
-use crate::store::{Credential, Event, HeldId, Hold, Stage};
+use crate::store::{Credential, Event, HeldId, HeldRequest, Hold, Stage};
 use crate::tasks::Outcome;
 
 /// Past it, the rest are only counted until some have been decided.
@@ -57,7 +57,7 @@ pub async fn inbox(shared: &SharedState, config: &Config, approver: &Identity) -
             inbox.more += 1;
         } else if let Some(request) = shared.store.held_request(&hold).await? {
             bytes += request.params.get().len();
-            inbox.approvals.extend(offload(request.params.get().len(), move || pending(&hold, &request.params)).await);
+            inbox.approvals.extend(offload(request.params.get().len(), move || pending(&hold, &request)).await);
         }
     }
     Ok(inbox)
@@ -71,7 +71,8 @@ pub async fn decide_on(
     id: &str,
     (verdict, reason): (Verdict, Option<&str>),
 ) -> Result<&'static str, ProxyError> {
-    let not_found = || ProxyError::new(Reason::NotFound, "there is no such send for this caller to decide on");
+    let not_found =
+        || ProxyError::new(Reason::NotFound, "there is no such send, or no rule lets this caller decide on it");
     let id = HeldId::parse(id).ok_or_else(not_found)?;
     let too_late = |agent: &str, sender| match rules_of(shared, config, approver, agent, sender).next() {
         Some(_) => ProxyError::new(Reason::AlreadyDecided, "this send has been decided on, withdrawn or has timed out"),
@@ -139,9 +140,9 @@ fn names(rule: &ApprovalRule, approver: &Identity) -> bool {
     rule.approvers.iter().any(|name| **name == *approver.caller.name)
 }
 
-fn pending(hold: &Hold, params: &RawValue) -> Option<Pending> {
+fn pending(hold: &Hold, HeldRequest { params, headers, .. }: &HeldRequest) -> Option<Pending> {
     let params = Json::parse(params.get().as_bytes(), Strictness::Unambiguous).ok()?.into_object("params").ok()?;
-    let mut fields = preview(&params);
+    let mut fields = preview(&params, headers);
     // A context that the proxy has just named says nothing.
     fields.retain(|field| field.text != hold.id.context_id() || field.label != "contextId");
     Some(Pending {

@@ -7,7 +7,7 @@ use http::header::AUTHORIZATION;
 
 use super::{ProxyError, Reason};
 use crate::access::{Account, AuthError, Identity, TokenHash};
-use crate::config::Caller;
+use crate::config::{Caller, Source};
 use crate::runtime::Snapshot;
 use crate::store::Store;
 use crate::telemetry::AccessRecord;
@@ -46,14 +46,19 @@ impl Principal {
     }
 }
 
+/// A request that has come by a link has that link's `credential`, whatever its headers say.
 pub async fn authenticate(
     snapshot: &Snapshot,
     store: &Store,
-    headers: &HeaderMap,
+    (headers, credential): (&HeaderMap, Option<&TokenHash>),
     record: &mut AccessRecord,
 ) -> Result<Principal, ProxyError> {
     let callers = &snapshot.setup.callers;
     let identity = match bearer_token(headers) {
+        _ if let Some(hash) = credential => {
+            record.token_fingerprint = Some(hash.fingerprint());
+            callers.identify(Some(*hash))
+        }
         Ok(Some(token)) => {
             let hash = TokenHash::of(token);
             record.token_fingerprint = Some(hash.fingerprint());
@@ -84,6 +89,26 @@ pub async fn authenticate(
             Err(error.into())
         }
     }
+}
+
+/// For a peer that wants to open its link. Also returns the token, by which the link has to stay allowed.
+pub async fn authenticate_link(
+    snapshot: &Snapshot,
+    store: &Store,
+    headers: &HeaderMap,
+    record: &mut AccessRecord,
+) -> Result<(Arc<Source>, TokenHash), ProxyError> {
+    let identify = async {
+        let token = bearer_token(headers)?.ok_or(AuthError::Tokenless)?;
+        record.token_fingerprint = Some(TokenHash::of(token).fingerprint());
+        Ok::<_, AuthError>((snapshot.setup.callers.identify_link(token, store).await?.clone(), TokenHash::of(token)))
+    };
+    let identified = identify.await;
+    match &identified {
+        Ok((_, token)) => store.activity.note_token(token.fingerprint()),
+        Err(_) => count_unauthenticated(snapshot, store, record).await?,
+    }
+    Ok(identified?)
 }
 
 /// Counts a request without a valid token against its address.

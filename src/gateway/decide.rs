@@ -16,7 +16,7 @@ use crate::config::Limits;
 use crate::egress::check_webhook;
 use crate::runtime::Snapshot;
 use crate::store::{HeldId, Reader};
-use crate::tasks::{self, Attempt, Links, OwnershipError, Registration, TaskOwnership};
+use crate::tasks::{self, Attempt, Mappings, OwnershipError, Registration, TaskOwnership};
 use crate::telemetry::AccessRecord;
 use crate::upstream::CallerHeaders;
 
@@ -37,7 +37,7 @@ pub struct Decision {
     pub(super) ownership: Option<Box<TaskOwnership>>,
     pub(super) webhook: Option<Box<Registration>>,
     pub(super) attempt: Option<Attempt>,
-    pub(super) links: Option<Arc<Links>>,
+    pub(super) mappings: Option<Arc<Mappings>>,
     /// For a send that has been approved.
     pub(super) held_as: Option<HeldId>,
     /// Keeps other modules from making one.
@@ -71,7 +71,7 @@ pub async fn decide(
         idempotency_key,
         holds_for,
         approval,
-        links: None,
+        mappings: None,
     };
     let (mut inbound, mut memory) = (decoded.inbound, identity.account.memory());
     let parsed = loop {
@@ -80,13 +80,13 @@ pub async fn decide(
         *format = parser.format.clone();
         let refs;
         (inbound, refs, memory) = match step {
-            Ok(Step::NeedsLinks(named)) => *named,
+            Ok(Step::NeedsMappings(named)) => *named,
             Ok(Step::Done(parsed)) => break Ok(parsed),
             Err(error) => break Err(error),
         };
-        parser.links = Some(Arc::new(Box::pin(Links::find(store, &parser.agent, &identity, &refs)).await?));
+        parser.mappings = Some(Arc::new(Box::pin(Mappings::find(store, &parser.agent, &identity, &refs)).await?));
     };
-    let Parser { agent, links, .. } = parser;
+    let Parser { agent, mappings, .. } = parser;
     record.operation = format.operation.map_or(record.operation, Operation::name);
     let Parsed { request, action, webhook, attempt } = parsed?;
     let attempt = decoded.attempt.map(|attempt| *attempt).or(attempt);
@@ -94,17 +94,19 @@ pub async fn decide(
     record.span.iter_mut().for_each(|span| span.task_id.clone_from(&request.refs.task_id));
 
     check_scope(&identity, request.operation)?;
-    let ownership =
-        match keeps_records || links.is_some() || webhook.is_some() || action.as_ref().is_ok_and(Action::needs_records)
-        {
-            true => Some(Box::new(Box::pin(check_ownership(store, &agent, &identity, &request)).await?)),
-            false => None,
-        };
+    let ownership = match keeps_records
+        || mappings.is_some()
+        || webhook.is_some()
+        || action.as_ref().is_ok_and(Action::needs_records)
+    {
+        true => Some(Box::new(Box::pin(check_ownership(store, &agent, &identity, &request)).await?)),
+        false => None,
+    };
     for url in &request.refs.webhook_urls {
-        Box::pin(check_webhook_url(snapshot, url)).await?;
+        Box::pin(check_webhook_url(snapshot, &identity, url)).await?;
     }
-    let action = match &links {
-        Some(links) => with_hold(action?, request.operation, links, ownership.as_deref()),
+    let action = match &mappings {
+        Some(mappings) => with_hold(action?, request.operation, mappings, ownership.as_deref()),
         None => action?,
     };
     let (limits, headers) =
@@ -119,21 +121,23 @@ pub async fn decide(
         ownership,
         webhook,
         attempt,
-        links,
+        mappings,
         held_as,
         _decided: (),
     })
 }
 
 /// The proxy answers for a task while a message to it is held, and after it has turned one away.
-fn with_hold(action: Action, operation: Operation, links: &Links, ownership: Option<&TaskOwnership>) -> Action {
-    let Some((id, link)) = &links.own else { return action };
-    let held = match (operation, &link.stand_in) {
-        (Operation::GetTask, _) if let Some(task) = links.stand_in(ownership.and_then(|it| it.task.as_ref())) => {
+fn with_hold(action: Action, operation: Operation, mappings: &Mappings, ownership: Option<&TaskOwnership>) -> Action {
+    let Some((id, mapping)) = &mappings.own else { return action };
+    let held = match (operation, &mapping.stand_in) {
+        (Operation::GetTask, _) if let Some(task) = mappings.stand_in(ownership.and_then(|it| it.task.as_ref())) => {
             HeldAction::Show(task)
         }
-        (Operation::Subscribe, Some(stand_in)) if link.is_held => HeldAction::Subscribe(*id, stand_in.json()),
-        (Operation::CancelTask, _) if link.is_held => HeldAction::Cancel(*id, (!links.is_hosted()).then_some(action)),
+        (Operation::Subscribe, Some(stand_in)) if mapping.is_held => HeldAction::Subscribe(*id, stand_in.json()),
+        (Operation::CancelTask, _) if mapping.is_held => {
+            HeldAction::Cancel(*id, (!mappings.is_hosted()).then_some(action))
+        }
         _ => return action,
     };
     Action::Held(Box::new(held))
@@ -227,7 +231,11 @@ async fn check_ownership(
     })
 }
 
-async fn check_webhook_url(snapshot: &Snapshot, url: &str) -> Result<(), ProxyError> {
+async fn check_webhook_url(snapshot: &Snapshot, identity: &Identity, url: &str) -> Result<(), ProxyError> {
+    let hub = snapshot.setup.hub_of(&identity.caller.name).filter(|_| snapshot.setup.config.webhooks.relay);
+    if hub.is_some_and(|hub| tasks::at_hub(url, &hub.link.url).is_some()) {
+        return Ok(());
+    }
     let dialer = &snapshot.setup.network.webhooks;
     check_webhook(url, &dialer.guard, &dialer.dns).await.map_err(|error| ProxyError {
         detail: error.source().map(ToString::to_string),

@@ -19,6 +19,7 @@ pub enum Reason {
     WrongPairingCode,
     NotFound,
     MethodNotAllowed,
+    UpgradeRequired,
     NotGranted,
     ScopeMissing,
     Stopped,
@@ -86,6 +87,7 @@ impl Reason {
             Self::IdempotencyConflict => (Code::INVALID_PARAMS, "idempotency_conflict"),
             Self::OutcomeUnknown => (Code::for_status(502), "outcome_unknown"),
             Self::AlreadyDecided => (Code::for_status(409), "already_decided"),
+            Self::UpgradeRequired => (Code::for_status(426), "upgrade_required"),
             Self::StateUnavailable => (Code::for_status(503), "state_unavailable"),
             Self::Overloaded => (Code::for_status(503), "overloaded"),
             Self::ShuttingDown => (Code::for_status(503), "shutting_down"),
@@ -265,6 +267,10 @@ impl From<UpstreamError> for ProxyError {
                 unsent(Reason::EgressDenied, "the proxy may not reach the agent")
             }
             UpstreamError::Dial(_) => unsent(Reason::UpstreamUnreachable, "the agent cannot be reached"),
+            UpstreamError::NoLink(why) => Self::new(
+                Reason::UpstreamUnreachable,
+                format!("the agent cannot be reached, since {why}; the call was not sent"),
+            ),
             UpstreamError::ConnectTimedOut(_) => {
                 unsent(Reason::UpstreamTimeout, "the agent took no connection in time")
             }

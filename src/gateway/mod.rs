@@ -35,7 +35,7 @@ mod translator;
 
 pub use admit::{Addressee, Admitted, Decoded, Intent, admit, refuse_foreign_page};
 pub use approvals::{Inbox, Pending, Verdict, decide_on, inbox};
-pub use authenticate::{Principal, authenticate, count_unauthenticated};
+pub use authenticate::{Principal, authenticate, authenticate_link, count_unauthenticated};
 pub use cancels::cancel_forever;
 pub use cards::{card, find};
 pub use collect::{Failure, run_to_task};

@@ -14,7 +14,7 @@ use crate::a2a::{Code, Dialect, IdMap, Inbound, Operation, ProtocolError, ReplyF
 use crate::access::{Memory, SMALL_REQUEST_BYTES};
 use crate::catalog::Agent;
 use crate::config::{Config, Lifecycle};
-use crate::tasks::{Attempt, Links, Registration};
+use crate::tasks::{Attempt, Mappings, Registration};
 
 pub(super) struct Parser {
     pub agent: Arc<Agent>,
@@ -29,14 +29,14 @@ pub(super) struct Parser {
     pub holds_for: Option<Duration>,
     pub approval: Option<Box<Approval>>,
     /// `None` until they have been looked up.
-    pub links: Option<Arc<Links>>,
+    pub mappings: Option<Arc<Mappings>>,
 }
 
 #[expect(clippy::large_enum_variant, reason = "the large one is that of every call")]
 pub(super) enum Step {
     Done(Parsed),
     /// It names ids of the proxy's, and is to be parsed again once they have been looked up.
-    NeedsLinks(Box<(Inbound, RequestRefs, Memory)>),
+    NeedsMappings(Box<(Inbound, RequestRefs, Memory)>),
 }
 
 pub(super) struct Parsed {
@@ -68,43 +68,43 @@ impl Parser {
         }
         let request = request?;
         let (operation, refs) = (request.operation, request.inspect()?);
-        if self.links.is_none() && Links::may_be_named(&refs) {
+        if self.mappings.is_none() && Mappings::may_be_named(&refs) {
             drop(request);
-            return Ok(Step::NeedsLinks(Box::new((inbound, refs, memory))));
+            return Ok(Step::NeedsMappings(Box::new((inbound, refs, memory))));
         }
         let key = self.idempotency_key.as_ref().map(HeaderValue::as_bytes);
         // A held send has had its repeats told apart when it came.
         let is_repeatable = operation.sends() && execution.is_none() && self.approval.is_none();
         let attempt = is_repeatable.then(|| Attempt::new(key, refs.message_id.as_deref(), &inbound)).flatten();
-        if self.links.is_none() && self.holds_for.is_none() && self.approval.is_none() {
+        if self.mappings.is_none() && self.holds_for.is_none() && self.approval.is_none() {
             return self.plan_call(&inbound, request, refs, execution, attempt, memory).map(Step::Done);
         }
-        self.parse_with_links(request, execution, attempt, memory).map(Step::Done)
+        self.parse_with_mappings(request, execution, attempt, memory).map(Step::Done)
     }
 
     /// Everything is decided on the agent's own ids. A held send is checked as if it were sent now.
     #[cold]
-    fn parse_with_links(
+    fn parse_with_mappings(
         &mut self,
         request: Request<'_>,
         execution: Option<Execution>,
         mut attempt: Option<Attempt>,
         mut memory: Memory,
     ) -> Result<Parsed, ProxyError> {
-        let (operation, links) = (request.operation, self.links.clone().unwrap_or_default());
+        let (operation, mappings) = (request.operation, self.mappings.clone().unwrap_or_default());
         let mut params = request.into_model()?;
         let held = self
             .holds_for
             .filter(|_| operation.sends())
             .map(|timeout| (Inbound::of_model(operation, params.clone()), timeout));
-        links.ids.to_agent(&mut params);
+        mappings.ids.to_agent(&mut params);
         self.format.ids = match &self.approval {
             Some(approval) => {
-                let IdMap { tasks, contexts } = links.known().as_deref().cloned().unwrap_or_default();
+                let IdMap { tasks, contexts } = mappings.known().as_deref().cloned().unwrap_or_default();
                 let IdMap { tasks: any_task, contexts: any_context } = approval.ids.clone();
                 Some(Arc::new(IdMap { tasks: [tasks, any_task].concat(), contexts: [any_context, contexts].concat() }))
             }
-            None => links.known(),
+            None => mappings.known(),
         };
         attempt.iter_mut().for_each(Attempt::let_request_go);
         let inbound = Inbound::of_model(operation, params);
@@ -118,7 +118,7 @@ impl Parser {
         }
         let webhook =
             Rewritten::relayed(inbound.read(&mut self.format)?, &refs, self.webhook_form(), &self.config)?.webhook;
-        let send = Box::new(HeldSend { params: held.body().clone(), timeout, webhook, links });
+        let send = Box::new(HeldSend { params: held.body().clone(), timeout, webhook, mappings });
         let action = self.choose(request, &refs, None, &mut None).map(|action| match (action, execution) {
             (Action::Hosted(action), _) if matches!(*action, HostedAction::Continue) => Action::Hosted(action),
             (_, Some(execution)) => Action::Execute(Via::Hold(send), Box::new(execution), Lifecycle::Agent),
@@ -178,7 +178,7 @@ impl Parser {
         let plan = match operation {
             Operation::ListTasks if self.keeps_records => return Ok(Action::List(Box::new(request.list_filter()?))),
             Operation::GetExtendedCard => return self.plan(request, refs, false).map(Action::ExtendedCard),
-            _ if lifecycle == Lifecycle::Proxy || self.links.as_ref().is_some_and(|it| it.is_hosted()) => {
+            _ if lifecycle == Lifecycle::Proxy || self.mappings.as_ref().is_some_and(|it| it.is_hosted()) => {
                 match (self.choose_hosted(request, refs, rewritten)?, execution.is_some()) {
                     (HostedAction::Start(plan, _), true) => plan,
                     (action, _) => return Ok(Action::Hosted(Box::new(action))),

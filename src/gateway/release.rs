@@ -107,7 +107,8 @@ async fn readmit(
     // A claim that a failover undid would be made again.
     shared.store.replicate().await?;
     let lost = || ProxyError::new(Reason::NotFound, "its record is gone");
-    let (request, link) = (shared.store.held_request(hold).await?.ok_or_else(lost)?, shared.store.link_of(hold).await?);
+    let (request, mapping) =
+        (shared.store.held_request(hold).await?.ok_or_else(lost)?, shared.store.mapping_of(hold).await?);
     let card = shared
         .snapshot()
         .catalog
@@ -127,7 +128,7 @@ async fn readmit(
     let headers = HeaderMap::from_iter(request.headers.into_iter().filter_map(header));
     let approval = Approval {
         task_id: hold.task_id,
-        ids: IdMap::of(&link.task.shown, &link.context.shown),
+        ids: IdMap::of(&mapping.task.shown, &mapping.context.shown),
         version: request.version,
     };
     reserve_again(shared, hold, (inbound, &headers), approval, record).await

@@ -52,7 +52,7 @@ pub async fn reserve(
         mut ownership,
         webhook,
         mut attempt,
-        links,
+        mappings,
         held_as,
         ..
     } = decision;
@@ -85,8 +85,8 @@ pub async fn reserve(
         store.check_room(&identity.account.name)?;
         action = Action::Once(Box::new(keyed), Box::new(action));
     }
-    for link in links.iter().flat_map(|links| &links.stale) {
-        Box::pin(store.renew(link)).await;
+    for mapping in mappings.iter().flat_map(|mappings| &mappings.stale) {
+        Box::pin(store.renew(mapping)).await;
     }
     let permits = if action.takes_permits() { take_concurrency(&identity, &agent, &request)? } else { Permits::new() };
     let prepaid = match action.plan() {

@@ -13,7 +13,7 @@ use super::{Setup, SharedState, swarmclaw, traces};
 use crate::access::Keyring;
 use crate::config::Issuer;
 use crate::egress::Dialer;
-use crate::{tasks, upstream};
+use crate::{link, tasks, upstream};
 
 /// Well within the second that a revocation or a stop may take.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -43,6 +43,7 @@ impl BackgroundTasks {
         runtime.spawn(flush_backlog(shared.clone()));
         runtime.spawn(flush_activity(shared.clone()));
         runtime.spawn(follow_stops(shared.clone()));
+        runtime.spawn(link::share_links(shared.snapshot().setup.network.linked.clone(), shared.store.clone()));
         Self { runtime, shared: shared.clone(), key_fetchers: HashMap::new() }
     }
 
@@ -112,8 +113,12 @@ async fn follow_pairings(shared: Arc<SharedState>) {
         if std::mem::replace(&mut known, version) != version {
             shared.recheck_calls();
         }
-        let config = shared.snapshot().setup.config.clone();
-        let is_defined = |caller: &str| config.callers.contains_key(&*config.aliases.callers.resolve(caller));
+        let setup = shared.snapshot().setup.clone();
+        let Setup { config, callers, .. } = &*setup;
+        let is_defined = |caller: &str| {
+            config.callers.contains_key(&*config.aliases.callers.resolve(caller))
+                || callers.links.named(caller).is_some()
+        };
         // The store logs its own errors.
         drop(pairings.track_absences(&shared.store, is_defined).await);
         sleep(POLL_INTERVAL).await;

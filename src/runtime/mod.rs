@@ -4,6 +4,7 @@ mod background;
 mod expiry;
 mod figures;
 mod guard;
+mod link_status;
 mod outcome;
 mod send_log;
 mod setup;
@@ -17,6 +18,7 @@ mod watcher;
 
 pub use figures::{Figures, QuotaStatus, TokenStatus};
 pub use guard::{CallGuard, Revocation};
+pub use link_status::LinkStatus;
 pub use outcome::CallOutcome;
 pub use send_log::SendLog;
 pub use setup::Setup;

@@ -12,8 +12,9 @@ use tokio::runtime::Handle;
 use super::expiry::Expiries;
 use crate::access::{Accounts, Callers, Limiters};
 use crate::catalog::{Catalog, Discovery};
-use crate::config::{Address, Config, Diagnostic, Diagnostics, Inputs, Origin, Place, Secret};
-use crate::egress::{ClientTls, Denied, Dialer, OutboundProxy, SystemRoots};
+use crate::config::{Address, Config, Diagnostic, Diagnostics, Inputs, Link, Origin, Place, Secret};
+use crate::egress::{ClientTls, Denied, Dialer, OutboundProxy, SystemRoots, looks_internal};
+use crate::link::Hub;
 use crate::upstream::{Network, Service, Upstream, explain};
 
 const MAX_NAMED_CHANGES: usize = 50;
@@ -31,6 +32,8 @@ pub struct Setup {
     pub(super) swarmclaw: Option<Service>,
     /// By the name of its rule. The URL is a secret.
     pub notify_urls: BTreeMap<String, Address>,
+    /// By the name of its link, or the warning that says why it cannot be dialled.
+    pub hubs: BTreeMap<Arc<str>, Result<Arc<Hub>, String>>,
     /// The sources that are enabled and have all their secrets.
     upstreams: BTreeMap<Arc<str>, Arc<Upstream>>,
     /// The sources that lack a secret, with the warning that says so.
@@ -46,10 +49,12 @@ impl Setup {
         let limiters = previous.map_or(&Limiters::default(), |it| &it.limiters).renew(&config);
         let accounts = previous.map(|it| it.accounts.clone()).unwrap_or_default();
         accounts.follow(&config);
-        let callers =
-            Callers::build(&config, &limiters, &accounts, previous.map(|it| &it.callers), inputs, &mut warnings);
         let proxy = OutboundProxy::read(&config, inputs, &mut warnings);
         let network = Network::new(&config, roots, proxy.as_ref(), previous.map(|it| &it.network));
+        let hubs = read_hubs(&config, &network, previous, inputs, &mut warnings);
+        let credentials = hubs.values().flatten().map(|hub| (&*hub.link.caller, hub.credential)).collect();
+        let before = previous.map(|it| &it.callers);
+        let callers = Callers::build(&config, &credentials, &limiters, &accounts, before, inputs, &mut warnings);
         let (mut upstreams, mut unresolved) = (BTreeMap::new(), BTreeMap::new());
         for source in config.sources.values().filter(|source| source.enabled) {
             let before = previous
@@ -117,6 +122,7 @@ impl Setup {
         }
         Self {
             notify_urls,
+            hubs,
             expiries: Expiries::read(&config, inputs),
             collector,
             swarmclaw,
@@ -131,6 +137,15 @@ impl Setup {
             unresolved,
             warnings,
         }
+    }
+
+    pub fn hub(&self, name: &str) -> Option<&Arc<Hub>> {
+        self.hubs.get(name)?.as_ref().ok()
+    }
+
+    /// The one whose calls are this caller's.
+    pub fn hub_of(&self, caller: &str) -> Option<&Arc<Hub>> {
+        self.hubs.values().flatten().find(|hub| hub.link.caller == caller)
     }
 
     pub(super) fn upstreams(&self) -> impl Iterator<Item = &Arc<Upstream>> {
@@ -181,6 +196,32 @@ impl Setup {
         warnings.extend(catalog.sections().values().flat_map(|section| section.warnings.iter().cloned()));
         warnings
     }
+}
+
+fn read_hubs(
+    config: &Config,
+    network: &Network,
+    previous: Option<&Setup>,
+    inputs: &mut Inputs,
+    warnings: &mut Diagnostics,
+) -> BTreeMap<Arc<str>, Result<Arc<Hub>, String>> {
+    let mut read = |link: &Arc<Link>| {
+        let (origin, place) = (link.url.origin(), link.place.at("url"));
+        warnings.extend(precheck(&network.peers, origin, &place));
+        if !origin.is_tls() && origin.host().is_some_and(|host| !looks_internal(host)) {
+            warnings.push(place.says("over http, the token and every call can be read on the way").fix("use https"));
+        }
+        if !config.callers.get(&link.caller).is_some_and(|caller| caller.enabled) {
+            return Err(format!("its caller `{:.64}` is missing or disabled", link.caller));
+        }
+        let hub = Hub::new(link, &network.peers, previous.and_then(|it| it.hub(&link.name)).map(Arc::as_ref), inputs);
+        hub.map(Arc::new).map_err(|warning| {
+            let warning = warning.adding("this link is off");
+            warnings.push(warning.clone());
+            warning.to_string()
+        })
+    };
+    config.links.values().map(|link| (link.name.clone(), read(link))).collect()
 }
 
 /// Turning egress off is a choice, not a mistake in each peer.

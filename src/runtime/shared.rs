@@ -46,9 +46,11 @@ impl Snapshot {
         match callers.standing(&webhook.caller, webhook.claims.as_ref()) {
             Standing::Admitted(caller) if !caller.is_granted(agent) => Route::Closed,
             Standing::ShutOut => Route::Closed,
-            Standing::Admitted(caller) if self.catalog.find(agent).is_some() => {
-                Route::Open(network.webhooks.clone(), accounts.of_caller(&caller.name))
-            }
+            Standing::Admitted(caller) if self.catalog.find(agent).is_some() => Route::Open(
+                network.webhooks.clone(),
+                self.setup.hub_of(&caller.name).cloned(),
+                accounts.of_caller(&caller.name),
+            ),
             Standing::Admitted(_) | Standing::Absent => Route::Paused,
         }
     }
@@ -144,9 +146,21 @@ impl SharedState {
         }
     }
 
+    /// Resolves once `check` gives something. That is asked again after each change of the snapshot, the pairings or the phase.
+    pub async fn until<T>(&self, mut check: impl FnMut(&Snapshot) -> Option<T>) -> T {
+        let mut changes = self.epoch.subscribe();
+        loop {
+            if let Some(found) = check(&self.snapshot()) {
+                return found;
+            }
+            drop(changes.changed().await);
+        }
+    }
+
     pub fn is_idle(&self) -> bool {
         self.metrics.open_connections.get() == 0
             && Arc::strong_count(&self.detached) == 1
+            && !self.snapshot().setup.network.linked.is_relaying()
             && self.hosted.count() == 0
             && self.store.unwritten() == 0
     }
@@ -165,9 +179,7 @@ impl SharedState {
 
     pub(super) fn enter(&self, phase: Phase) {
         self.phase.fetch_max(phase as u8, Relaxed);
-        if self.has_reached(Phase::Closing) {
-            self.recheck_calls();
-        }
+        self.recheck_calls();
     }
 
     pub(super) fn publish(&self, setup: Arc<Setup>, catalog: Catalog, last_load: Arc<Load>) {

@@ -3,7 +3,8 @@
 use chrono::{DateTime, SubsecRound, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::{Figures, Setup, SharedState};
+use super::link_status::age;
+use super::{Figures, LinkStatus, Setup, SharedState};
 use crate::catalog::{Agent, Catalog, Section};
 use crate::config::{Kind, Source};
 use crate::store::Stop;
@@ -26,6 +27,8 @@ pub struct Status {
     pub warnings: Vec<String>,
     pub issuers: Vec<IssuerStatus>,
     pub sources: Vec<SourceStatus>,
+    #[serde(default)]
+    pub links: Vec<LinkStatus>,
     pub traffic: Traffic,
     #[serde(default)]
     pub stops: Vec<Stop>,
@@ -142,6 +145,7 @@ impl Status {
             warnings: setup.all_warnings(&snapshot.catalog),
             issuers: issuers.collect(),
             sources: SourceStatus::all(setup, &snapshot.catalog),
+            links: LinkStatus::all(setup),
             traffic: shared.metrics.traffic(),
             stops: shared.stops.all().to_vec(),
             figures,
@@ -160,6 +164,7 @@ impl Status {
             .chain(self.last_reload.errors.iter().map(move |why| about("rejected edit", why)))
             .chain(self.state.last_error.iter().map(move |why| about("task records", why)))
             .chain(self.sources.iter().flat_map(SourceStatus::problems))
+            .chain(self.links.iter().filter_map(LinkStatus::problem))
             .chain(issuers)
             .chain(self.warnings.iter().filter(is_news).map(move |why| about("warning", why)))
     }
@@ -219,12 +224,7 @@ impl SourceStatus {
     }
 
     pub fn card_age(&self) -> String {
-        match self.card_age_secs {
-            None => "-".into(),
-            Some(secs @ ..120) => format!("{secs} s"),
-            Some(secs @ ..7200) => format!("{} min", secs / 60),
-            Some(secs) => format!("{} h", secs / 3600),
-        }
+        age(self.card_age_secs)
     }
 
     /// Those that are served, and then those that are only offered.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures_util::stream::BoxStream;
 
 use super::{Context, ContextKey, Delivery, Holder, Host, MessageDigest, Pairing, Task, TaskId, Webhook};
 use crate::a2a::State;
@@ -83,10 +84,25 @@ pub trait Backend: Send + Sync {
         Ok(())
     }
 
+    /// A file has none.
+    fn bus(&self) -> Option<&dyn Bus> {
+        None
+    }
+
     /// Those that a fleet counts together. A file has none.
     fn counters(&self) -> Option<&dyn Counters> {
         None
     }
+}
+
+/// Messages between the proxies of a fleet. They are not kept: one that nobody is listening for is lost.
+#[async_trait]
+pub trait Bus: Send + Sync {
+    /// To one listener, or to all. Returns whether anyone got it.
+    async fn publish(&self, to: Option<u64>, message: &[u8]) -> Result<bool, Unavailable>;
+
+    /// What is sent to `id` or to all, in order. It ends rather than leave one out.
+    async fn subscribe(&self, id: u64) -> Result<BoxStream<'static, Bytes>, Unavailable>;
 }
 
 /// Each returns how long to wait, if it refuses.

@@ -67,6 +67,11 @@ impl Reader {
         if self.usage.has_room(account) { Ok(()) } else { Err(NoRoom::OverShare) }
     }
 
+    /// `None` unless this is one of a fleet.
+    pub fn bus(&self) -> Option<&dyn super::Bus> {
+        self.backend.bus()
+    }
+
     /// For a write that must not be undone by a failover.
     pub async fn replicate(&self) -> Result<(), Unavailable> {
         self.backend.replicate().await

@@ -1,4 +1,4 @@
-//! Sends that wait for approval, and the links from the ids that the proxy gave them to the agent's own.
+//! Sends that wait for approval, and the mappings from the ids that the proxy gave them to the agent's own.
 //!
 //! Every step of a hold replaces its record only if that is as it was read. So of two proxies that
 //! decide, send or end it at once, one does.
@@ -71,7 +71,7 @@ pub struct HeldRequest {
 
 /// What a task's id of the proxy's stands for. Until the agent has named a task, the proxy hosts one.
 #[derive(Clone, Deserialize, Serialize)]
-pub struct Link {
+pub struct Mapping {
     pub task: IdPair,
     pub context: IdPair,
     /// Whether a message to it is held.
@@ -89,7 +89,7 @@ pub struct StandIn {
 
 /// What a step writes, beside the hold itself.
 pub struct HoldStep {
-    pub link: Link,
+    pub mapping: Mapping,
     /// The proxy's own task, with its JSON. `None` removes it.
     pub task: Option<(Task, Bytes)>,
     pub event: Option<Event>,
@@ -129,8 +129,8 @@ impl Hold {
     }
 
     /// The task that the proxy shows for it.
-    pub fn task(&self, link: &Link, state: State) -> Task {
-        let context_id = Some(link.context.agents.as_ref().unwrap_or(&link.context.shown).clone());
+    pub fn task(&self, mapping: &Mapping, state: State) -> Task {
+        let context_id = Some(mapping.context.agents.as_ref().unwrap_or(&mapping.context.shown).clone());
         let (kind, sent_at) = (TaskKind::Hosted { result_bytes: 0 }, self.sent_at.timestamp_millis());
         Task {
             context_id,
@@ -195,16 +195,16 @@ impl Reader {
         Ok(note.and_then(Result::err))
     }
 
-    pub async fn link_of(&self, hold: &Hold) -> Result<Link, Unavailable> {
-        let link = self.note(&Hold::notes_of(&hold.holder), &hold.task_id.task_id()).await?;
-        link.ok_or_else(|| Unavailable("a held send has lost its task".into()))
+    pub async fn mapping_of(&self, hold: &Hold) -> Result<Mapping, Unavailable> {
+        let mapping = self.note(&Hold::notes_of(&hold.holder), &hold.task_id.task_id()).await?;
+        mapping.ok_or_else(|| Unavailable("a held send has lost its task".into()))
     }
 
     /// Whoever owns it.
     pub(super) async fn agents_task_id(&self, id: &TaskId) -> Result<Option<TaskId>, Unavailable> {
         let found = self.find(Vec::from_iter(HeldId::parse(id).map(HeldId::task_id)), Vec::new()).await?.tasks;
         let Some(note) = found.iter().find(|it| it.holder.agent.ends_with("/held")) else { return Ok(None) };
-        Ok(self.note::<Link>(&note.holder, id).await?.and_then(|link| TaskId::new(&link.task.agents?)))
+        Ok(self.note::<Mapping>(&note.holder, id).await?.and_then(|mapping| TaskId::new(&mapping.task.agents?)))
     }
 }
 
@@ -231,7 +231,7 @@ impl Store {
             self.usage.fits(account, request.params.get().len()),
         ];
         let mut changes = Vec::from(put_note(&notes, &Hold::note_id(hold.id), &Ok::<_, ()>(request)));
-        let context = &step.link.context;
+        let context = &step.mapping.context;
         if context.shown == hold.id.context_id() {
             changes.extend(put_note(&notes, &TaskId(context.shown.as_str().into()), context));
         }
@@ -256,7 +256,7 @@ impl Store {
 
     /// Returns whether it was as it had been read. If the proxy's own task ends with it, its webhooks are told.
     pub async fn end_hold(&self, hold: &Hold, step: HoldStep) -> Result<bool, Unavailable> {
-        let (notes, context) = (Hold::notes_of(&hold.holder), &step.link.context);
+        let (notes, context) = (Hold::notes_of(&hold.holder), &step.mapping.context);
         let ended = EndedHold { agent: hold.holder.agent.clone(), credential: hold.credential.clone() };
         let mut changes = Vec::from(put_note(&notes, &Hold::note_id(hold.id), &Err::<(), _>(ended)));
         changes.push(Change::SetRecord(Table::Holds, hold.name(), None));
@@ -270,8 +270,8 @@ impl Store {
         Ok(committed.is_ok())
     }
 
-    fn changes_of(&self, hold: &Hold, HoldStep { link, task, event }: HoldStep) -> Vec<Change> {
-        let mut changes = Vec::from(put_note(&Hold::notes_of(&hold.holder), &hold.task_id.task_id(), &link));
+    fn changes_of(&self, hold: &Hold, HoldStep { mapping, task, event }: HoldStep) -> Vec<Change> {
+        let mut changes = Vec::from(put_note(&Hold::notes_of(&hold.holder), &hold.task_id.task_id(), &mapping));
         match task {
             Some((task, json)) => changes.extend(put_with_body(task, json)),
             None => changes.push(Change::DropTask(hold.holder.clone(), hold.task_id.task_id())),

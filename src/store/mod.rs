@@ -30,13 +30,13 @@ mod webhooks;
 use std::sync::Arc;
 
 pub use activity::Tally;
-pub use backend::{Busy, Found, Lockout, Page, Query, Unavailable};
+pub use backend::{Bus, Busy, Found, Lockout, Page, Query, Unavailable};
 pub use backlog::Creation;
 pub use events::{Event, EventKind, SendEvent};
 pub use format2::Migration;
 pub use handle::{NoRoom, Reader, Store};
 pub use history::{USAGE_DAYS, UsageLine};
-pub use holds::{Credential, HeldRequest, Hold, HoldStep, Holding, Link, MAX_HOLDS_PER_CALLER, Stage, StandIn};
+pub use holds::{Credential, HeldRequest, Hold, HoldStep, Holding, MAX_HOLDS_PER_CALLER, Mapping, Stage, StandIn};
 pub use ids::{ContextKey, HeldId, MAX_ID_BYTES, MessageDigest, TaskId};
 pub use pairings::Offered;
 pub use quotas::Spent;

@@ -255,6 +255,7 @@ pub enum Host {
 pub struct Pairing {
     /// Public: the operator revokes by it.
     pub id: String,
+    /// A caller, or `link:` and the peer whose link it opens.
     pub caller: String,
     /// Of the code, and once that is redeemed of the token.
     pub hash: String,

@@ -10,10 +10,11 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
 use super::registration::{credentials, settings};
-use super::{Hosted, LoadError, notification};
+use super::{Hosted, LoadError, at_hub, notification};
 use crate::a2a::{Version, rest};
 use crate::access::{Account, offload};
 use crate::egress::Dialer;
+use crate::link::Hub;
 use crate::store::{Busy, Delivery, MAX_RETRY_WAIT, Store, Webhook};
 use crate::upstream::HttpClient;
 
@@ -30,7 +31,8 @@ const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
 
 /// What the present config makes of a webhook.
 pub enum Route {
-    Open(Dialer, Arc<Account>),
+    /// With the hub whose link its caller stands for, if any.
+    Open(Dialer, Option<Arc<Hub>>, Arc<Account>),
     /// Its caller or agent is missing, perhaps only while a file is rewritten. It counts as a receiver that is down.
     Paused,
     /// A call of its caller's would be refused.
@@ -72,8 +74,8 @@ fn busy(in_flight: &HashMap<i64, Arc<str>>) -> Busy {
 async fn attempt(store: &Store, hosted: &Hosted, route: Route, delivery: Delivery) -> i64 {
     let (Delivery { id, webhook, attempts, .. }, caller) = (&delivery, &*delivery.webhook.holder.account);
     let outcome = match &route {
-        Route::Open(dialer, account) => match load(store, hosted, &delivery, account).await {
-            Ok(Some(body)) => post(dialer, webhook, &body).await,
+        Route::Open(dialer, hub, account) => match load(store, hosted, &delivery, account).await {
+            Ok(Some(body)) => post(dialer, hub.as_deref(), webhook, &body).await,
             Ok(None) => Ok(()),
             Err(error) => Err(format!("its body cannot be read now: {error}")),
         },
@@ -121,13 +123,17 @@ async fn load(
     Ok(offload(task.json.len(), move || write(task)).await)
 }
 
-async fn post(dialer: &Dialer, webhook: &Webhook, body: &[u8]) -> Result<(), String> {
+async fn post(dialer: &Dialer, hub: Option<&Hub>, webhook: &Webhook, body: &[u8]) -> Result<(), String> {
     let settings = settings(webhook);
     let mut headers = credentials(&settings);
     headers.push((
         "Content-Type",
         if webhook.version == Version::V1 { rest::CONTENT_TYPE } else { "application/json" }.into(),
     ));
-    let address = settings.text("url").unwrap_or_default().parse()?;
+    let url = settings.text("url").unwrap_or_default();
+    let (dialer, address) = match hub.and_then(|hub| Some((&hub.dialer, at_hub(&url, &hub.link.url)?))) {
+        Some(at_hub) => at_hub,
+        None => (dialer, url.parse()?),
+    };
     HttpClient::post(dialer, &address, &headers, body).deliver().await.map_err(|error| error.to_string())
 }

@@ -11,7 +11,7 @@ use tokio::sync::{Notify, mpsc};
 use super::outcome::render;
 use super::{Hosted, HostedTask, Outcome, Run, notification, unguessable_id};
 use crate::a2a::{IdPair, State};
-use crate::store::{Event, HeldId, HeldRequest, Hold, HoldStep, Holding, Link, Stage, StandIn, Store, TaskId};
+use crate::store::{Event, HeldId, HeldRequest, Hold, HoldStep, Holding, Mapping, Stage, StandIn, Store, TaskId};
 use crate::store::{Task, Unavailable, Webhook};
 use crate::upstream::Frame;
 
@@ -44,10 +44,10 @@ impl Holds {
         &self,
         hold: &Hold,
         request: &HeldRequest,
-        link: Link,
+        mapping: Mapping,
         webhook: Option<Webhook>,
     ) -> Result<(Holding, HostedTask), Unavailable> {
-        let (step, task) = self.step(hold, link, &Outcome::Held(State::SUBMITTED, WAITING.into()), None).await?;
+        let (step, task) = self.step(hold, mapping, &Outcome::Held(State::SUBMITTED, WAITING.into()), None).await?;
         Ok((self.store.hold(hold, request, step, webhook).await?, task))
     }
 
@@ -58,7 +58,7 @@ impl Holds {
             (hold.stage, hold.expires) = (Stage::Approved(now), hold.expires.max(now + MIN_TIME_TO_SEND));
             outcome = Outcome::Held(State::WORKING, APPROVED.into());
         }
-        let (step, _) = self.step(&hold, self.store.link_of(&hold).await?, &outcome, Some(event)).await?;
+        let (step, _) = self.step(&hold, self.store.mapping_of(&hold).await?, &outcome, Some(event)).await?;
         let updated = self.store.update_hold(hold, Some(step)).await?;
         self.changed.notify_one();
         Ok(updated.is_some())
@@ -94,10 +94,10 @@ impl Holds {
         outcome: &Outcome,
         event: Option<Event>,
     ) -> Result<Option<HostedTask>, Unavailable> {
-        let mut link = self.store.link_of(hold).await?;
-        link.context.agents = context_id.or(link.context.agents);
-        let agents_id = link.task.agents.as_deref().and_then(TaskId::new);
-        let (step, task) = self.step(hold, link, outcome, event).await?;
+        let mut mapping = self.store.mapping_of(hold).await?;
+        mapping.context.agents = context_id.or(mapping.context.agents);
+        let agents_id = mapping.task.agents.as_deref().and_then(TaskId::new);
+        let (step, task) = self.step(hold, mapping, outcome, event).await?;
         if !self.store.end_hold(hold, step).await? {
             return Ok(None);
         }
@@ -118,16 +118,16 @@ impl Holds {
         (task_id, context_id): (&str, Option<&str>),
         result: Option<&RawValue>,
     ) -> Result<bool, Unavailable> {
-        let Link { task, context, .. } = self.store.link_of(hold).await?;
+        let Mapping { task, context, .. } = self.store.mapping_of(hold).await?;
         // A send-only agent could not be asked for it again.
         let result = result.filter(|_| self.store.check_room(&hold.holder.account).is_ok());
-        let link = Link {
+        let mapping = Mapping {
             task: IdPair { agents: Some(task_id.into()), ..task },
             context: IdPair { agents: context_id.map(Into::into).or(context.agents), ..context },
             is_held: false,
             stand_in: result.map(|task| StandIn { task: task.to_owned(), status_at: None }),
         };
-        let has_ended = self.store.end_hold(hold, HoldStep { link, task: None, event: None }).await?;
+        let has_ended = self.store.end_hold(hold, HoldStep { mapping, task: None, event: None }).await?;
         self.changed.notify_one();
         Ok(has_ended)
     }
@@ -180,21 +180,21 @@ impl Holds {
     async fn step(
         &self,
         hold: &Hold,
-        link: Link,
+        mapping: Mapping,
         outcome: &Outcome,
         event: Option<Event>,
     ) -> Result<(HoldStep, HostedTask), Unavailable> {
-        let record = hold.task(&link, State::WORKING);
+        let record = hold.task(&mapping, State::WORKING);
         let (state, json) = render(&record, outcome);
         let (task, is_held) = (HostedTask { state, json: json.into() }, !state.is_terminal());
-        let status_at = match link.task.agents.as_deref().and_then(TaskId::new) {
+        let status_at = match mapping.task.agents.as_deref().and_then(TaskId::new) {
             Some(id) => Some(self.store.task(&hold.holder, &id).await?.map_or(0, |task| task.status_at)),
             None => None,
         };
         let own = status_at.is_none().then(|| (Task { state, ..record }, task.json.clone()));
         let stand_in = serde_json::from_slice(&task.json).ok().filter(|_| is_held || own.is_none());
-        let link = Link { is_held, stand_in: stand_in.map(|task| StandIn { task, status_at }), ..link };
-        Ok((HoldStep { link, task: own, event }, task))
+        let mapping = Mapping { is_held, stand_in: stand_in.map(|task| StandIn { task, status_at }), ..mapping };
+        Ok((HoldStep { mapping, task: own, event }, task))
     }
 
     fn waiters(&self) -> MutexGuard<'_, HashMap<HeldId, Vec<mpsc::Sender<Frame>>>> {

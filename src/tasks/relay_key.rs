@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use crate::a2a::{Error, ProtocolError};
 use crate::access::Memory;
-use crate::config::Config;
+use crate::config::{Address, Config};
 
 pub const RELAY_PATH: &str = "/hooks/";
 const PREFIX: &str = "lgh_";
@@ -26,6 +26,13 @@ pub(super) fn generate() -> Result<String, ProtocolError> {
 pub(super) fn url(key: &str, config: &Config) -> String {
     let base = config.webhooks.callback_base_url.as_ref().map_or(&config.public_url, |url| &url.0);
     format!("{base}{RELAY_PATH}{key}")
+}
+
+/// Where a hub's own relay URL leads for a proxy that is linked to it: to that hub, whatever host it names.
+pub fn at_hub(url: &str, hub: &Address) -> Option<Address> {
+    let (_, key) = url.rsplit_once(RELAY_PATH)?;
+    let is_key = key.strip_prefix(PREFIX)?.bytes().all(|digit| digit.is_ascii_hexdigit());
+    hub.join(&format!("{RELAY_PATH}{key}")).filter(|_| is_key)
 }
 
 pub fn is_relay_url(text: &str, config: &Config) -> bool {

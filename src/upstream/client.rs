@@ -5,7 +5,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::StatusCode;
 
-use super::http1::request::{Request, Response};
+use super::http1::request::Request;
+use super::response::Response;
 use super::{Body, Events, Frame, Frames, UpstreamError};
 use crate::access::Buffer;
 use crate::config::Address;
@@ -76,7 +77,7 @@ impl<'a> HttpClient<'a> {
         let destination = self.dialer.resolve_allowed(self.address.origin()).await?;
         let mut request = Request::new(self.method, self.address);
         self.headers.iter().for_each(|(name, value)| request.header(name, value));
-        request.send(self.body, self.dialer, &destination, repeatable).await
+        request.send(self.body, self.dialer, &destination, repeatable).await.map(Into::into)
     }
 }
 

@@ -6,6 +6,7 @@ use http::StatusCode;
 
 use crate::access::Overflow;
 use crate::egress::DialError;
+use crate::link;
 
 /// Its text is for the operator: it may name upstream addresses, but quotes nothing they sent.
 #[derive(Debug, thiserror::Error)]
@@ -14,6 +15,9 @@ pub enum UpstreamError {
     Dial(#[from] DialError),
     #[error("the replica that holds the task or context cannot be reached: {0}")]
     HomeUnreachable(String),
+    /// The peer dials in, and its link did not take the call.
+    #[error("{0}")]
+    NoLink(String),
     #[error("no {0}")]
     NoToken(String),
     #[error("no connection within {} s", .0.as_secs())]
@@ -50,7 +54,11 @@ pub enum Fault {
 impl UpstreamError {
     pub fn progress(&self) -> Progress {
         match self {
-            Self::Dial(_) | Self::HomeUnreachable(_) | Self::NoToken(_) | Self::ConnectTimedOut(_) => Progress::NotSent,
+            Self::Dial(_)
+            | Self::HomeUnreachable(_)
+            | Self::NoLink(_)
+            | Self::NoToken(_)
+            | Self::ConnectTimedOut(_) => Progress::NotSent,
             Self::CutOff | Self::TimedOut(_) | Self::Malformed(_) | Self::Overflow(_) | Self::Status { .. } => {
                 Progress::MaybeSent
             }
@@ -68,6 +76,12 @@ impl UpstreamError {
 
     pub fn refuses_credential(status: StatusCode) -> bool {
         matches!(status.as_u16(), 401 | 403 | 407)
+    }
+}
+
+impl From<link::SendError> for UpstreamError {
+    fn from(error: link::SendError) -> Self {
+        if let link::SendError::CutOff = error { Self::CutOff } else { Self::NoLink(error.to_string()) }
     }
 }
 

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::{HeaderValue, StatusCode};
 
 use super::auth::provider::Unsigned;
-use super::http1::request::Request;
+use super::transport::Request;
 use super::{Upstream, UpstreamError};
 use crate::access::Buffer;
 use crate::config::Address;
@@ -69,7 +69,7 @@ impl Upstream {
             let destination = only.and_then(|only| destination.only(only)).unwrap_or(destination);
             let credentials =
                 self.credentials.obtain(Unsigned { method: "GET", address, body: &[], session: None }).await?;
-            let mut request = Request::new("GET", address);
+            let mut request = Request::new(self, "GET", address);
             credentials.write(&mut |name, value| request.header(name, value));
             request.header("Accept", "application/json");
             request.header("A2A-Version", "1.0");
@@ -78,7 +78,7 @@ impl Upstream {
                 Some(Validators { last_modified: Some(date), .. }) => request.header("If-Modified-Since", date),
                 _ => {}
             }
-            let response = request.send(None, &self.dialer, &destination, true).await?;
+            let response = request.send(None, &destination, true).await?;
             self.note_reached();
             // Where no document has been, a 401 may only be how the server says that there is none.
             if known.is_some() {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::config::{Config, Kind};
 use crate::egress::{Dialer, Dns, Guard, OutboundProxy, SystemRoots};
+use crate::link::Peers;
 
 pub struct Network {
     pub agents: Dialer,
@@ -12,6 +13,8 @@ pub struct Network {
     pub webhooks: Dialer,
     /// For a `notify_url`, which the operator wrote and which is often outside.
     pub notices: Dialer,
+    /// The peers that dial in.
+    pub linked: Arc<Peers>,
 }
 
 impl Network {
@@ -29,6 +32,7 @@ impl Network {
         let same_dns = previous.map(|previous| previous.peers.dns.clone()).filter(|dns| dns.servers() == servers);
         let dns = same_dns.unwrap_or_else(|| Arc::new(Dns::new(servers)));
         Self {
+            linked: previous.map(|it| it.linked.clone()).unwrap_or_default(),
             agents: Dialer::new(roots, &dns, Guard::for_agents()),
             peers: Dialer::new(roots, &dns, Guard::for_peers(config)).through(proxy),
             notices: Dialer::new(roots, &dns, Guard::for_agents()).through(proxy),

@@ -6,7 +6,7 @@ use http::header::{CONTENT_TYPE, TE};
 use super::auth::credentials::RequestCredentials;
 use super::auth::provider::Unsigned;
 use super::grpc::{Messages, broken};
-use super::http1::request::Request;
+use super::transport::Request;
 use super::{Answer, Body, CallerHeaders, Endpoint, Events, Frame, Frames, Upstream, UpstreamError};
 use crate::a2a::{Dialect, Operation, Outbound, Version, grpc, repair, sse};
 use crate::access::Buffer;
@@ -76,15 +76,14 @@ impl Sender<'_> {
         let extended = address.extend(&outbound.path, &outbound.query);
         let address = extended.as_ref().unwrap_or(address);
         let credentials = self.upstream.credentials.obtain(self.unsigned(address, outbound)).await?;
-        let mut request = Request::new(outbound.method, address);
+        let mut request = Request::new(self.upstream, outbound.method, address);
         if outbound.body.is_some() {
             request.header("Content-Type", "application/json");
         }
         // Some agents choose between a reply and a stream by this header alone.
         request.header("Accept", if operation.streams() { sse::CONTENT_TYPE } else { "application/json" });
         self.write_headers(&credentials, dialect, |name, value| request.header(name, value));
-        let mut response =
-            request.send(outbound.body.as_deref(), &self.upstream.dialer, self.destination, !operation.acts()).await?;
+        let mut response = request.send(outbound.body.as_ref(), self.destination, !operation.acts()).await?;
         self.upstream.note_answer();
         let status = response.head.status;
         credentials.note(status);

@@ -16,6 +16,7 @@ use super::{Fault, Network};
 use crate::a2a::Version;
 use crate::config::{Diagnostic, Inputs, Origin, Place, PublicKey, Secret, Source};
 use crate::egress::{ClientTls, Denied, Dialer};
+use crate::link::Peer;
 
 const TRACE_HEADERS: [&str; 3] = ["traceparent", "tracestate", "baggage"];
 /// More than a peer may have at once. Past it, all are forgotten and learned again.
@@ -24,6 +25,8 @@ const MAX_LEARNED_VERSIONS: usize = 10_000;
 pub struct Upstream {
     pub source: Arc<Source>,
     pub dialer: Dialer,
+    /// For a peer that dials in.
+    pub link: Option<Arc<Peer>>,
     /// That of `base_url`. Sources with the same one on the same replica share their ids.
     pub path: Arc<str>,
     pub questions: Arc<Questions>,
@@ -65,6 +68,7 @@ impl Upstream {
         Ok(Self {
             source: source.clone(),
             dialer: dialer.branch(tls, previous.map(|previous| &previous.dialer)),
+            link: source.link.as_ref().map(|_| network.linked.named(&source.name)),
             path: source.addresses.base_url.folder().into(),
             verify_keys,
             identity: previous.map(|previous| previous.identity.clone()).unwrap_or_default(),
@@ -106,6 +110,10 @@ impl Upstream {
         self.last_error.load().as_ref().map(|error| error.0.clone())
     }
 
+    pub fn is_offline(&self) -> bool {
+        self.link.as_ref().is_some_and(|link| !link.is_up())
+    }
+
     pub fn is_down(&self) -> bool {
         self.last_error.load().as_ref().is_some_and(|error| error.1 != Fault::Refusal || self.replicas.are_failing())
     }
@@ -114,9 +122,9 @@ impl Upstream {
         self.last_error.store(Some(Arc::new((error, fault))));
     }
 
-    /// Cards are public, so one that arrives proves only that the source can be reached.
+    /// Cards are public, so one that arrives proves only that the source can be reached. Those on a link are not.
     pub(super) fn note_reached(&self) {
-        self.last_error.rcu(|error| error.clone().filter(|error| error.1 != Fault::Unreachable));
+        self.last_error.rcu(|error| error.clone().filter(|error| error.1 != Fault::Unreachable && self.link.is_none()));
     }
 
     /// For what an agent said, which may quote them. A token that was fetched is known only by its look.

@@ -54,6 +54,24 @@ def fleet(direct: Route, tmp_path_factory: pytest.TempPathFactory) -> Iterator[R
 
 
 @pytest.fixture(scope="session")
+def linked(direct: Route, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Route]:
+    with routes.linked(direct, tmp_path_factory.mktemp("linked")) as route:
+        yield route
+
+
+@pytest.fixture(scope="session")
+def linked_nginx(direct: Route, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Route]:
+    with routes.linked_nginx(direct, tmp_path_factory.mktemp("linked_nginx")) as route:
+        yield route
+
+
+@pytest.fixture(scope="session")
+def linked_fleet(direct: Route, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Route]:
+    with routes.linked_fleet(direct, tmp_path_factory.mktemp("linked_fleet")) as route:
+        yield route
+
+
+@pytest.fixture(scope="session")
 def drivers() -> Iterator[dict[Command, httpx.Client]]:
     with ExitStack() as stack:
         commands = {sdk.driver for sdk in matrix.CLIENTS}

@@ -6,10 +6,10 @@ import httpx
 import pytest
 
 from harness.client import Card, Client
-from harness.matrix import AgentSpec, ClientSpec
+from harness.matrix import THROUGH_PROXY, AgentSpec, ClientSpec
 from harness.routes import Route
 
-served = pytest.mark.routes("proxied", "chained", "fleet")
+served = pytest.mark.routes(*THROUGH_PROXY)
 
 
 @pytest.fixture

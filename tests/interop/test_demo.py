@@ -20,6 +20,7 @@ EXPECTED = [
     '"artifactUpdate"',
     "TASK_STATE_WORKING",
     "version 2.1 to production",
+    "Noted hello world.",
     "UNAUTHENTICATED",
     '"state": "up"',
 ]
@@ -37,6 +38,7 @@ def test_each_printed_command_shows_what_it_promises(tmp_path: Path) -> None:
         paste(f"{ready} --fail --retry 20 --retry-delay 1 --retry-all-errors")
         inbox = next(command for command in commands if "/approvals" in command)
         paste(f"until {inbox} | grep -q held-; do sleep 0.1; done")
+        paste(f"until {commands[0]} | grep -q laptop.notes; do sleep 0.1; done")
         for command, expected in zip(commands, EXPECTED, strict=True):
             assert expected in paste(command), command
     finally:

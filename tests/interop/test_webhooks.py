@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pytest
 
 from harness.client import Client, SdkError, Webhook
-from harness.matrix import ClientSpec
+from harness.matrix import THROUGH_PROXY, ClientSpec
 from harness.receiver import Receiver, receiving
 
 INVALID_PARAMS = -32602
@@ -58,7 +58,7 @@ def test_delete(client: Client, receiver: Receiver) -> None:
     assert client.list_webhooks(task_id) == []
 
 
-@pytest.mark.routes("proxied", "chained", "fleet")
+@pytest.mark.routes(*THROUGH_PROXY)
 def test_delivery(client: Client, sdk: ClientSpec, receiver: Receiver) -> None:
     task = client.send("notify me", webhook=receiver.webhook)
     delivery = receiver.next_delivery()
@@ -68,7 +68,7 @@ def test_delivery(client: Client, sdk: ClientSpec, receiver: Receiver) -> None:
     assert ("kind" in json.loads(delivery.body)) == (sdk.version == "0.3")
 
 
-@pytest.mark.routes("proxied", "chained", "fleet")
+@pytest.mark.routes(*THROUGH_PROXY)
 @carriers
 def test_denied_url_is_invalid_params(client: Client, carrier: str, denied: Webhook) -> None:
     with pytest.raises(SdkError) as raised:

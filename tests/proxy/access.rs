@@ -51,9 +51,9 @@ fn access_names_the_line_the_approval_and_what_depends_on_a_peer() {
     let (held, line) = (json!(["by staff (production)"]), "legation.toml:24");
     let wanted = [
         json!(["ci", "notes", ["rate 2/min"], [], "legation.toml:18", null]),
-        json!(["staff", "team.*-db", [], held, line, "team"]),
         json!(["staff", "team.deploy", [], held, line, null]),
         json!(["staff", "team.dev-*", [], [], line, "team"]),
+        json!(["staff", "team.dev-*-db", [], held, line, "team"]),
     ];
     assert_eq!(Vec::from_iter(all["access"].as_array().unwrap().iter().map(row)), wanted);
     let one = run(CONFIG, &["access", "--agent", "team.dev-db"]).stdout;
@@ -77,7 +77,7 @@ fn a_diff_shows_the_effect_of_an_edit_and_not_its_text() {
             vec![
                 "- ci loses notes",
                 // A peer's own peer has a dot in its agents' aliases.
-                "+ ci gains team.*.dev-a",
+                "+ ci gains team.dev-*.dev-a",
                 "+ ci gains team.dev-a: read and act, rate 2/min, no approval (depends on what the peer team",
             ],
         ),
@@ -89,9 +89,15 @@ fn a_diff_shows_the_effect_of_an_edit_and_not_its_text() {
             CONFIG.replace("[\"ann\", \"bob\"]", "[\"*\"]"),
             vec!["~ staff is a JWT of https://login.invalid for legation, with the subject *"],
         ),
+        (CONFIG.replace(", \"*-db\"", ""), vec!["~ staff at team.dev-*-db: read and act, no approval, where"]),
+        (CONFIG.replace("\"legation\"", "\"legation\"\njwks_url = \"https://keys.invalid\""), vec!["~ staff is a JWT"]),
+        (CONFIG.replace("published = true", "published = true\ntasks = \"shared\""), vec!["~ ci at notes: "]),
         (CONFIG.replace("ci-token", "new-token"), vec!["~ ci is the token "]),
         (CONFIG.replace("\"dev-*\"]", "\"dev-*\", \"shell\"]"), vec!["+ staff gains team.shell"]),
-        (CONFIG.replace("[\"deploy\", \"dev-*\"]", "true"), vec!["+ staff gains team.*: "]),
+        (
+            CONFIG.replace("[\"deploy\", \"dev-*\"]", "true"),
+            vec!["+ staff gains team.*: ", "+ staff gains team.*-db: "],
+        ),
     ];
     for (config, wanted) in cases {
         let outcome = run(&config, &["check", "--against", "old.toml"]);
@@ -124,7 +130,7 @@ fn check_fails_on_a_broken_expectation_and_on_a_rule_that_cannot_work() {
         (expect("cj", "may_not = [\"notes\"]"), "`cj` is not a caller"),
         (
             expect("staff", "may_not = [\"*-shell\"]"),
-            "`staff` may call `team.*-shell`, if the peer publishes such an agent",
+            "`staff` may call `team.dev-*-shell`, if the peer publishes such an agent",
         ),
         (expect("ci", "").replace("policy = \"slow\"", "scopes = [\"read\"]"), "`ci` may not send to `notes`"),
         (rule("[\"staff\"]", "[]"), "nobody could approve"),
@@ -185,4 +191,13 @@ fn the_example_workflow_writes_the_difference_and_fails_on_a_breach() {
     let summary = std::fs::read_to_string(files.path("summary")).unwrap();
     assert!(summary.starts_with("```diff\n+ intern gains deploy: read and act, approval by oncall"), "{summary}");
     assert!(summary.contains("`intern` may call `deploy`") && status.code() == Some(1), "{summary}");
+}
+
+#[test]
+fn a_diff_shows_any_change_to_an_approvers_token() {
+    let config = include_str!("../../examples/review/legation.toml");
+    let files = Workspace::new();
+    files.write("old.toml", config).write("legation.toml", config.replace("33\"]", "34\"]"));
+    let outcome = files.run(&["check", "--against", "old.toml"]);
+    assert!(outcome.stdout.starts_with("~ oncall is the token 33333333333"), "{}", outcome.stdout);
 }

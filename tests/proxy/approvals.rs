@@ -473,3 +473,32 @@ async fn an_approved_send_waits_until_a_failover_could_not_undo_its_claim() {
     until_state(&proxy, &task, "COMPLETED").await;
     assert_eq!(agent.runs(), 1);
 }
+
+#[tokio::test]
+async fn a_repeat_waits_with_the_first_and_tells_the_truth_and_an_ended_task_takes_no_message() {
+    let agent = Worker::start().await;
+    let proxy = Proxy::start(&(config(&agent.url, "") + "[policies.default]\nrequest_timeout_secs = 1\n")).await;
+    let keyed = |key, call: Value| {
+        Answer::of(proxy.post("notes").bearer_auth(TOKEN).header("idempotency-key", key).json(&call))
+    };
+    let late = async {
+        pending(&proxy).await;
+        tokio::time::sleep(Duration::from_millis(1500)).await;
+        decide(&proxy, "approve").await;
+    };
+    let (first, repeat, ()) = tokio::join!(keyed("a", send("go")), keyed("a", send("go")), late);
+    assert_eq!((first.assert_result(), agent.runs()), (repeat.assert_result(), 1));
+
+    let task = keyed("b", later("go")).await.json["result"]["task"].take();
+    decide(&proxy, "approve").await;
+    until_state(&proxy, &task, "COMPLETED").await;
+    let repeat = keyed("b", later("go")).await;
+    assert!(
+        repeat.assert_result()["task"]["id"] == task["id"] && !repeat.text.contains("SUBMITTED"),
+        "{}",
+        repeat.text
+    );
+    let follow_up = proxy.call("notes", &with_message(later("more"), json!({ "taskId": task["id"] }))).await;
+    follow_up.assert_refused(200, "UNSUPPORTED_OPERATION");
+    until_state(&proxy, &task, "COMPLETED").await;
+}

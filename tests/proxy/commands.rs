@@ -33,13 +33,14 @@ fn every_example_and_policy_file_loads_without_a_warning() {
         .env("TEAM_A2A_TOKEN", "b")
         .env("VENDOR_API_KEY", "c")
         .env("AZURE_CLIENT_SECRET", "e")
+        .env("LINK_TOKEN", "f")
         .env("APP_TOKEN", "d");
     files.write("policies.toml", format!("include = ['{}/policies/*']", root.display()));
     let examples = glob::glob(&format!("{}/examples/*/legation.*", root.display())).unwrap().map(Result::unwrap);
     let examples =
         examples.filter(|path| path.parent().is_some_and(|it| !it.ends_with("kubernetes") && !it.ends_with("systemd")));
     let configs: Vec<_> = examples.chain([files.path("policies.toml")]).collect();
-    assert_eq!(configs.len(), 9);
+    assert_eq!(configs.len(), 11);
     for config in configs {
         let outcome = files.run(&["check", "--strict", "-c", config.to_str().unwrap()]);
         assert_eq!(outcome.code, 0, "{}", outcome.stderr);

@@ -13,7 +13,7 @@ fn an_error_names_its_file_line_and_cause_and_no_secret() {
             "a.toml:3: unknown key `publshed`; the nearest valid key is `published`",
         ),
         ("a.yaml", "agents:\n  a:\n    base_url: http://a\n    tokn: s3cret".into(), "a.yaml:4: unknown key `tokn`"),
-        ("a.toml", "[agents.a]\npublished = true".into(), "a.toml:1: missing key `base_url`"),
+        ("a.toml", "[agents.a]\npublished = true".into(), "a.toml:1: agents.a: missing key `base_url`"),
         ("a.toml", format!("{AGENT}policy = \"gold\""), "a.toml:3: agents.a.policy: the policy `gold` is not defined"),
         (
             "a.yaml",

@@ -26,6 +26,7 @@ mod http_rules;
 mod jwt;
 mod lifecycle;
 mod limits;
+mod links;
 mod mcp;
 mod migration;
 mod oauth;

@@ -22,31 +22,56 @@ pub struct Field {
     pub text: String,
 }
 
-/// `params` are in the model. Ids that only name the message are no part of it, nor are a webhook's credentials.
-pub fn preview(params: &Object<'_>) -> Vec<Field> {
+/// `params` are in the model. An id that only names the message is no part of it, nor is any credential.
+pub fn preview(params: &Object<'_>, headers: &[(String, String)]) -> Vec<Field> {
     let mut fields = Vec::new();
-    let mut add = |label: String, text: &str| fields.push(Field { label: visible(&label), text: visible(text) });
-    let show = |value: &Json<'_>| value.as_str().map_or_else(|| value.to_text(), Into::into);
-    let message = params.object("message").into_iter();
-    for (number, part) in (1..).zip(message.clone().flat_map(|message| text::objects(message, "parts"))) {
+    let mut add = |label: &str, text: &str| fields.push(Field { label: visible(label), text: visible(text) });
+    let parts = params.object("message").into_iter().flat_map(|message| text::objects(message, "parts"));
+    for (number, part) in (1..).zip(parts) {
         for (key, value) in part.entries() {
-            let text = if key == "raw" { file_text(part) } else { None };
-            add(format!("part {number}, {key}"), &text.unwrap_or_else(|| show(value)));
+            let text = match key {
+                "raw" => file_text(part),
+                "url" if !part.has("raw") => file_text(part).map(|text| format!("{}: {text}", text::media_type(part))),
+                _ => None,
+            };
+            add(&format!("part {number}, {key}"), &text.unwrap_or_else(|| show(value)));
         }
     }
-    let is_usual = |key: &str, value: &Json<'_>| match key {
-        "role" => value.as_str().is_some_and(|role| role == "ROLE_USER"),
-        key => matches!(key, "parts" | "messageId" | "message" | "configuration" | "returnImmediately"),
-    };
-    let configuration = params.object("configuration").into_iter().flat_map(Object::entries);
-    for (key, value) in message.flat_map(Object::entries).chain(params.entries()).chain(configuration) {
-        match value.as_object().filter(|_| key == "taskPushNotificationConfig") {
-            Some(_) => add(key.into(), "The caller is to be notified of the task's progress."),
-            None if is_usual(key, value) || value.is_null() => {}
-            None => add(key.into(), &show(value)),
+    let is_id = |id: &str| id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    for (level, object) in [("message", params.object("message")), ("", Some(params))]
+        .into_iter()
+        .chain([("configuration", params.object("configuration"))])
+    {
+        for (key, value) in object.into_iter().flat_map(Object::entries).filter(|(_, value)| !value.is_null()) {
+            match (level, key) {
+                ("message", "parts") => {}
+                ("message", "role") if value.as_str().is_some_and(|role| role == "ROLE_USER") => {}
+                ("message", "messageId") if value.as_str().is_some_and(|id| is_id(&id)) => {}
+                ("", "message" | "configuration") if value.as_object().is_some() => {}
+                ("configuration", "returnImmediately") if matches!(&*value.to_text(), "true" | "false") => {}
+                ("configuration", "taskPushNotificationConfig") if let Some(webhook) = value.as_object() => {
+                    add(key, "The caller is to be notified of the task's progress.");
+                    let others = webhook.entries().filter(|(key, _)| !["url", "token", "authentication"].contains(key));
+                    others.for_each(|(own, value)| add(&format!("{key}, {own}"), &show(value)));
+                }
+                _ => add(key, &show(value)),
+            }
         }
+    }
+    for (name, value) in headers.iter().filter(|(name, _)| !["via", "traceparent"].contains(&&**name)) {
+        let is_secret = ["auth", "cookie", "token", "key", "secret", "password"].iter().any(|it| name.contains(it));
+        add(&format!("header {name}"), if is_secret { "A credential, which is not shown." } else { value });
     }
     fields
+}
+
+/// JSON keeps its repeated keys and its numbers, and loses the escapes behind which a letter could hide.
+fn show(value: &Json<'_>) -> String {
+    static STRING: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*""#).expect("it is valid"));
+    let plainly = |found: &Captures<'_>| {
+        serde_json::from_str::<serde_json::Value>(&found[0]).map_or_else(|_| found[0].to_owned(), |it| it.to_string())
+    };
+    value.as_str().map_or_else(|| STRING.replace_all(&value.to_text(), plainly).into_owned(), Into::into)
 }
 
 /// Each such character as `⟨U+202E⟩`. That bracket is one of them, so that a text cannot fake the mark.
@@ -79,11 +104,22 @@ mod tests {
     }
 
     #[test]
+    fn nothing_hides_behind_a_usual_key_an_escape_or_a_header() {
+        let params = br#"{"message":{"messageId":"x 1","message":"x 2","returnImmediately":"x 3",
+            "taskPushNotificationConfig":{"token":"x 4"},"parts":[{"data":["\u0078 5"]},{"url":"data:text/plain;base64,eCA2"}]},
+            "parts":["x 7"],"configuration":{"message":"x 8","taskPushNotificationConfig":{"cmd":"x 9"}}}"#;
+        let headers = [("baggage", "x 10"), ("x-api-key", "secret")].map(|(name, value)| (name.into(), value.into()));
+        let fields = preview(&Json::parse(params, Strictness::Structure).unwrap().into_object("it").unwrap(), &headers);
+        let all = String::from_iter(fields.iter().map(|it| &*it.text));
+        assert!((1..=10).all(|number| all.contains(&format!("x {number}"))) && !all.contains("secret"), "{all}");
+    }
+
+    #[test]
     fn every_field_shows_but_a_webhooks_secret() {
         let params = br#"{"message":{"messageId":"m","role":"ROLE_AGENT","metadata":{"a":1,"a":2},
             "parts":[{"text":"hi","extra":"x"},{"raw":"cm0gLXJm","filename":"a.sh"},{"raw":"/w=="},{"data":{"n":1e400}}]},
             "metadata":{"b":1},"configuration":{"taskPushNotificationConfig":{"token":"secret"}}}"#;
-        let fields = preview(&Json::parse(params, Strictness::Structure).unwrap().into_object("it").unwrap());
+        let fields = preview(&Json::parse(params, Strictness::Structure).unwrap().into_object("it").unwrap(), &[]);
         let all = String::from_iter(fields.iter().map(|it| format!("{}: {}\n", it.label, it.text)));
         let wanted = [
             "1, text: hi",

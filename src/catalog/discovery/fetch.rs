@@ -148,6 +148,7 @@ pub async fn fetch(
                 explain(&job.upstream.source.place.at("base_url"), address.origin(), &denied).to_string(),
             ),
             UpstreamError::Dial(error) => FetchError::Unreachable(format!("{error}; {}", error.advice())),
+            UpstreamError::NoLink(why) => FetchError::Unreachable(why),
             UpstreamError::TimedOut(_)
             | UpstreamError::ConnectTimedOut(_)
             | UpstreamError::HomeUnreachable(_)

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use futures_util::future::OptionFuture;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
@@ -16,6 +17,8 @@ use crate::config::Config;
 use crate::upstream::Upstream;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
+/// However often a linked peer says that it has changed.
+const MIN_LINK_INTERVAL: Duration = Duration::from_millis(50);
 
 type OnChange = Arc<dyn Fn() + Send + Sync>;
 
@@ -98,9 +101,14 @@ fn makes_same_requests(before: &Job, now: &Job) -> bool {
 
 async fn work(mut jobs: watch::Receiver<Job>, status: watch::Sender<DiscoveryStatus>, on_change: OnChange) {
     let mut round = DiscoveryRound::default();
-    let mut retries = None;
+    let (mut retries, mut was_offline) = (None, true);
     loop {
         let job = jobs.borrow_and_update().clone();
+        let link_changed = job.upstream.link.as_ref().map(|link| link.changed());
+        // The listings say so.
+        if link_changed.is_some() && std::mem::replace(&mut was_offline, job.upstream.is_offline()) != was_offline {
+            on_change();
+        }
         let report = |round: &DiscoveryRound, outcome: Option<&Result<(), String>>| {
             if update(&status, &job, round, outcome) {
                 on_change();
@@ -129,6 +137,10 @@ async fn work(mut jobs: watch::Receiver<Job>, status: watch::Sender<DiscoverySta
         tokio::select! {
             biased;
             changed = jobs.changed() => if changed.is_err() { return } else { retries = None },
+            Some(()) = OptionFuture::from(link_changed) => {
+                retries = None;
+                tokio::time::sleep(MIN_LINK_INTERVAL).await;
+            }
             () = run => {}
         }
     }

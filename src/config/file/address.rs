@@ -17,8 +17,14 @@ const MAX_SOCKET_PATH_BYTES: usize = 103;
 /// What a connection is made to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Origin {
-    Tcp { tls: bool, host: Host, port: u16 },
+    Tcp {
+        tls: bool,
+        host: Host,
+        port: u16,
+    },
     Unix(PathBuf),
+    /// The peer by this name, which cannot be dialled.
+    Link(Arc<str>),
 }
 
 impl Origin {
@@ -34,7 +40,7 @@ impl Origin {
     pub fn host(&self) -> Option<&Host> {
         match self {
             Self::Tcp { host, .. } => Some(host),
-            Self::Unix(_) => None,
+            Self::Unix(_) | Self::Link(_) => None,
         }
     }
 
@@ -45,7 +51,7 @@ impl Origin {
     pub fn port(&self) -> Option<u16> {
         match self {
             Self::Tcp { port, .. } => Some(*port),
-            Self::Unix(_) => None,
+            Self::Unix(_) | Self::Link(_) => None,
         }
     }
 
@@ -55,6 +61,7 @@ impl Origin {
             Self::Tcp { tls: false, host, port: 80 } | Self::Tcp { tls: true, host, port: 443 } => host.to_string(),
             Self::Tcp { host, port, .. } => format!("{host}:{port}"),
             Self::Unix(_) => "localhost".to_owned(),
+            Self::Link(peer) => peer.to_string(),
         }
     }
 }
@@ -64,6 +71,7 @@ impl fmt::Display for Origin {
         match self {
             Self::Tcp { tls, .. } => write!(formatter, "http{}://{}", if *tls { "s" } else { "" }, self.authority()),
             Self::Unix(path) => write!(formatter, "unix:{}", path.display()),
+            Self::Link(peer) => write!(formatter, "link:{peer}"),
         }
     }
 }
@@ -92,7 +100,7 @@ impl Address {
         Self::root(origin).with_target(target).ok_or_else(|| "its path holds characters that a URL cannot".into())
     }
 
-    fn root(origin: Origin) -> Self {
+    pub fn root(origin: Origin) -> Self {
         Self { authority: origin.authority().into(), origin: Arc::new(origin), target: "/".into() }
     }
 

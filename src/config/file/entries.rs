@@ -10,18 +10,21 @@ use super::replicas::{ReplicaDiscovery, ReplicaList};
 use super::scalar::{OneOrMany, Parsed, Seconds, Table};
 use super::tls::TlsEntry;
 use crate::a2a::{Binding, Version};
-use crate::config::{Address, Aws, Google, OAuth, Patterns, Secret};
+use crate::config::{Address, Aws, Google, OAuth, Patterns, PeerLink, Secret};
 
 /// An `[agents.NAME]` or `[peers.NAME]` table.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `base_url`")]
+#[schemars(extend("anyOf" = [{ "required": ["base_url"] }, { "required": ["link"] }]))]
 pub struct SourceEntry {
     pub enabled: Option<bool>,
     /// Former names, whose URLs, grants and tasks carry over.
     #[serde(default)]
     pub aliases: Vec<String>,
     /// A URL, or a list of replicas. An agent may be at `unix:PATH`.
-    pub base_url: ReplicaList,
+    pub base_url: Option<ReplicaList>,
+    /// In place of `base_url`, for a peer that dials in.
+    pub link: Option<PeerLink>,
     #[serde(default)]
     pub replicas: ReplicaDiscovery,
     /// Where the card or catalog is, if not in a usual place.

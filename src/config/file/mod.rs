@@ -4,6 +4,7 @@ pub mod address;
 pub mod cloud;
 pub mod entries;
 pub mod json_schema;
+pub mod link;
 pub mod oauth;
 pub mod patterns;
 pub mod policy;

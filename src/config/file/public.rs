@@ -3,8 +3,10 @@
 use std::fmt;
 use std::net::SocketAddr;
 use std::str::FromStr;
+use std::sync::LazyLock;
 
 use sha2::{Digest, Sha256};
+use url::Host;
 
 use super::address::parse_http_url;
 use crate::config::Origin;
@@ -73,6 +75,18 @@ impl PublicUrl {
     /// Names this proxy in `Via` headers and in the cards it serves. Replicas share it.
     pub fn id(&self) -> &str {
         &self.id
+    }
+
+    /// For a proxy that dials hubs. Many of those have the same loopback URL, and would each take the other's calls for a loop.
+    #[must_use]
+    pub fn with_own_id(self) -> Self {
+        static OF_PROCESS: LazyLock<u64> = LazyLock::new(|| fastrand::u64(..));
+        let is_loopback = match self.origin.host() {
+            Some(Host::Ipv4(address)) => address.is_loopback(),
+            Some(Host::Ipv6(address)) => address.is_loopback(),
+            host => host.is_some_and(|name| name.to_string() == "localhost"),
+        };
+        if is_loopback { Self { id: format!("legation-{:016x}", *OF_PROCESS), ..self } } else { self }
     }
 
     pub fn agent(&self, name: &str) -> String {

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::entries::{CallerEntry, CardAccess, IssuerEntry, SourceEntry};
+use super::link::LinkEntry;
 use super::public::{BrowserOrigin, GrpcAddress, ListenAddress, PublicUrl};
 use super::review::{ApprovalEntry, ExpectEntry};
 use super::scalar::{ByteCount, Count, Network, Parsed, Seconds, SecondsOrZero, Table, Within};
@@ -34,6 +35,8 @@ pub struct File {
     pub agents: Table<SourceEntry>,
     /// Other deployments, by name.
     pub peers: Table<SourceEntry>,
+    /// The hubs that this proxy dials, so that they can call it, by name.
+    pub links: Table<LinkEntry>,
     /// Who may call, by name.
     pub callers: Table<CallerEntry>,
     /// Sets of limits, by name.

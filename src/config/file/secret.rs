@@ -34,8 +34,8 @@ impl Secret {
         matches!(&self.source, SecretSource::Template(text) | SecretSource::Value(text) if text.expose_secret().is_empty())
     }
 
-    /// Says which secret it is, and nothing of its value. A token goes by the digits that the log has.
-    pub fn label(&self) -> String {
+    /// Says which secret it is, and nothing of its value. A token goes by so many digits of its hash.
+    pub fn label(&self, digits: usize) -> String {
         let is_variable = |text: &str| {
             text.strip_prefix("${")
                 .and_then(|it| it.strip_suffix('}'))
@@ -48,7 +48,7 @@ impl Secret {
                 let text = text.expose_secret().trim();
                 let hash =
                     text.strip_prefix("sha256:").map_or_else(|| hex::encode(Sha256::digest(text)), str::to_lowercase);
-                format!("{hash:.8}")
+                format!("{hash:.digits$}")
             }
         }
     }

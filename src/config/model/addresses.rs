@@ -5,7 +5,7 @@ use std::sync::Arc;
 use url::Host;
 
 use crate::config::file::entries::SourceEntry;
-use crate::config::file::replicas::ReplicaDiscovery;
+use crate::config::file::replicas::{ReplicaDiscovery, ReplicaEntry, ReplicaList};
 use crate::config::file::scalar::Parsed;
 use crate::config::{Address, Diagnostic, Origin, Place};
 
@@ -33,10 +33,18 @@ pub struct Addresses {
 }
 
 impl Addresses {
-    pub fn compile(kind: Kind, entry: &SourceEntry, place: &Place) -> Result<Self, Diagnostic> {
+    pub fn compile(name: &str, kind: Kind, entry: &SourceEntry, place: &Place) -> Result<Self, Diagnostic> {
         let urls_place = place.at("base_url");
-        let urls = entry.base_url.0.iter().map(|it| base_url(kind, &it.url.0, &urls_place));
-        let urls = urls.collect::<Result<Vec<_>, _>>()?;
+        let (urls, weights): (Vec<_>, Vec<_>) = match (&entry.base_url, &entry.link) {
+            (Some(ReplicaList(listed)), _) => {
+                let read = |it: &ReplicaEntry| {
+                    Ok((base_url(kind, &it.url.0, &urls_place)?, it.weight.map_or(1, |it| it.0 as u32)))
+                };
+                listed.iter().map(read).collect::<Result<_, Diagnostic>>()?
+            }
+            (None, Some(_)) => (vec![Address::root(Origin::Link(name.into()))], vec![1]),
+            (None, None) => return Err(place.says("missing key `base_url`")),
+        };
         let base_url = urls.first().filter(|_| urls.len() <= MAX_REPLICAS).cloned();
         let base_url = base_url.ok_or_else(|| urls_place.says(format_args!("list 1 to {MAX_REPLICAS} replicas")))?;
         let replicas: Vec<_> = urls.iter().map(|url| url.origin().clone()).collect();
@@ -45,8 +53,6 @@ impl Addresses {
         {
             return Err(urls_place.says("replicas must have the same path, and each its own host or port"));
         }
-        let weights: Vec<_> =
-            entry.base_url.0.iter().map(|it| it.weight.as_ref().map_or(1, |it| it.0 as u32)).collect();
         if weights.iter().all(|weight| *weight == 0) {
             return Err(urls_place.says("no replica could get new work").fix("give one a weight above 0"));
         }
@@ -91,6 +97,7 @@ impl Addresses {
     fn url_or_path(&self, text: Option<&Parsed<String>>, place: &Place) -> Result<Option<Address>, Diagnostic> {
         let parse = |Parsed(text): &Parsed<String>| match self.base_url.with_target(text) {
             Some(address) => Ok(address),
+            None if matches!(**self.base_url.origin(), Origin::Link(_)) => Err(place.says("with `link`, give a path")),
             None if text.starts_with("unix:") => {
                 Err(place.says("give a path such as /rpc on the socket of `base_url`"))
             }

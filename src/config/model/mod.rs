@@ -10,6 +10,7 @@ pub mod exposure;
 pub mod front_matter;
 pub mod issuer;
 pub mod keys;
+pub mod link;
 pub mod listeners;
 pub mod possible;
 pub mod redis;

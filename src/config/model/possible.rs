@@ -25,14 +25,17 @@ pub fn possible_agents(
         }
         let names = Vec::from_iter(aliases.sources.names(peer));
         let told_apart = entries.iter().flat_map(|entry| names.iter().flat_map(move |peer| aliases_in(entry, peer)));
-        let told_apart = told_apart.filter(|_| !published.globs().is_empty());
-        for alias in published.entries().chain(source.per_agent.keys().map(String::as_str)).chain(told_apart) {
-            let is_possible = match is_glob(alias) {
-                true => published.globs().iter().any(|glob| glob.as_str() == alias || may_narrow(alias, glob)),
-                false => source.publishes(alias),
-            };
-            agents.extend(is_possible.then(|| format!("{peer}.{alias}")));
+        let (globs, names): (BTreeSet<_>, BTreeSet<_>) =
+            told_apart.filter(|_| !published.globs().is_empty()).partition(|alias| is_glob(alias));
+        let names = published.names().chain(source.per_agent.keys().map(String::as_str)).chain(names);
+        let mut aliases = BTreeSet::from_iter(published.globs().iter().map(Pattern::to_string));
+        // Twice, for the agents that both a grant and a rule or an expectation mean.
+        for _ in 0..2 {
+            let narrowed = aliases.iter().flat_map(|known| globs.iter().filter_map(|glob| intersection(known, glob)));
+            aliases.extend(Vec::from_iter(narrowed));
         }
+        aliases.extend(names.filter(|name| source.publishes(name)).map(String::from));
+        agents.extend(aliases.iter().map(|alias| format!("{peer}.{alias}")));
     }
     Vec::from_iter(agents)
 }
@@ -49,10 +52,42 @@ fn aliases_in<'e>(entry: &'e str, peer: &str) -> impl Iterator<Item = &'e str> {
     at_dot.into_iter().chain(stars.find(|at| matches(&entry[..=*at], &format!("{peer}."))).map(|at| &entry[at..]))
 }
 
-/// Whether `glob` may match some of what `published` does, and is not simply wider.
-fn may_narrow(glob: &str, published: &Pattern) -> bool {
-    let start = |glob: &str| glob.split(['*', '?', '[']).next().unwrap_or_default().to_owned();
-    let (own, other) = (start(glob), start(published.as_str()));
-    let is_wider = Pattern::new(glob).is_ok_and(|glob| glob.matches(published.as_str()));
-    !is_wider && (own.starts_with(&other) || other.starts_with(&own))
+/// A glob for names that both match, if there may be any.
+fn intersection(known: &str, glob: &str) -> Option<String> {
+    let covers = |wide: &str, narrow| wide == narrow || Pattern::new(wide).is_ok_and(|wide| wide.matches(narrow));
+    if covers(glob, known) || covers(known, glob) {
+        return Some(if covers(glob, known) { known } else { glob }.into());
+    }
+    let [(start, middle, end), (other_start, other_middle, other_end)] = [known, glob].map(|glob| {
+        let start = glob.find(['*', '?', '[']).unwrap_or(glob.len());
+        let end = glob.rfind(['*', '?', ']']).map_or(start, |at| start.max(at + 1));
+        (&glob[..start], &glob[start..end], &glob[end..])
+    });
+    let starts = [(start, other_start), (other_start, start)].into_iter().find(|(long, short)| long.starts_with(short));
+    let ends = [(end, other_end), (other_end, end)].into_iter().find(|(long, short)| long.ends_with(short));
+    let both = format!("{}{middle}{other_middle}{}", starts?.0, ends?.0).replace("**", "*");
+    // Single letters and classes cannot be joined so, and then the whole glob counts as possible.
+    Some(if covers(known, &both) && covers(glob, &both) { both } else { glob.into() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_globs_that_share_a_name_have_an_intersection_that_both_cover() {
+        let mut random = fastrand::Rng::with_seed(6);
+        let mut word = |letters: &str| {
+            String::from_iter(
+                (0..random.usize(1..6)).flat_map(|_| random.choice(letters.as_bytes()).map(|it| char::from(*it))),
+            )
+        };
+        for _ in 0..20_000 {
+            let (globs, name) = ([word("ab*"), word("ab*")], word("ab"));
+            let both_match = |name: &str| globs.iter().all(|it| Pattern::new(it).is_ok_and(|it| it.matches(name)));
+            if globs.iter().all(|it| is_glob(it) && !it.contains("**")) && both_match(&name) {
+                assert!(intersection(&globs[0], &globs[1]).is_some_and(|it| both_match(&it)), "{globs:?}");
+            }
+        }
+    }
 }

@@ -13,8 +13,8 @@ use crate::config::file::patterns::{why_mistyped, why_no_name};
 use crate::config::file::policy::Policies;
 use crate::config::file::scalar::Parsed;
 use crate::config::{
-    Addresses, Aws, CardAccess, Diagnostic, Diagnostics, Exposure, Google, Inputs, Kind, OAuth, Patterns, Place,
-    Policy, Secret, TlsFiles,
+    Addresses, Aws, CardAccess, Diagnostic, Diagnostics, Exposure, Google, Inputs, Kind, OAuth, Patterns, PeerLink,
+    Place, Policy, Secret, TlsFiles,
 };
 
 /// Headers that frame a request or that the proxy vouches for, so no config may supply them.
@@ -46,6 +46,8 @@ pub struct Source {
     pub kind: Kind,
     pub enabled: bool,
     pub addresses: Addresses,
+    /// Set for a peer that dials in.
+    pub link: Option<PeerLink>,
     pub token: Option<Secret>,
     /// With the files for its token endpoint.
     pub oauth: Option<(OAuth, TlsFiles)>,
@@ -119,7 +121,7 @@ impl Source {
     ) -> Result<Self, Diagnostic> {
         refuse_misplaced_keys(kind, &entry, &place)?;
         let has_credential = has_one_credential(&entry, &place)?;
-        let addresses = Addresses::compile(kind, &entry, &place)?;
+        let addresses = Addresses::compile(name, kind, &entry, &place)?;
         let card = card::declared(name, &entry, &place, context.inputs, context.warnings)?;
         let token = entry.token.filter(|token| !token.is_blank());
         if entry.tls.is_some() && !addresses.replicas.iter().all(|origin| origin.is_tls()) {
@@ -181,6 +183,7 @@ impl Source {
             kind,
             enabled: entry.enabled.unwrap_or(true),
             addresses,
+            link: entry.link,
             token,
             oauth: entry.oauth.zip(oauth_tls),
             aws: entry.aws,
@@ -247,7 +250,23 @@ fn refuse_misplaced_keys(kind: Kind, entry: &SourceEntry, place: &Place) -> Resu
     let (local, peer) = (kind == Kind::Agent, kind == Kind::Peer);
     let lists_names = !entry.published.is_empty() && entry.published != Patterns::all();
     let is_given = entry.card.is_some() || entry.card_file.is_some();
+    let dialled = [
+        ("base_url", entry.base_url.is_some()),
+        ("extra_origins", !entry.extra_origins.is_empty()),
+        ("token", entry.token.is_some()),
+        ("oauth", entry.oauth.is_some()),
+        ("aws", entry.aws.is_some()),
+        ("google", entry.google.is_some()),
+        ("tls", entry.tls.is_some()),
+    ];
+    if let Some((key, _)) = dialled.into_iter().find(|(_, is_given)| peer && *is_given && entry.link.is_some()) {
+        return Err(place
+            .at(key)
+            .says("a peer with `link` dials in, and has no use for this")
+            .fix("remove one of the two"));
+    }
     let rules = [
+        ("link", local && entry.link.is_some(), "only a peer can dial in; move this table under `peers`"),
         ("agents", local && entry.agents.is_some(), "only a peer has several agents; move this table under `peers`"),
         ("published", local && lists_names, "for a local agent this is true or false"),
         ("card", peer && entry.card.is_some(), "only a local agent can be given its card"),

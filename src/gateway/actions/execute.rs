@@ -1,12 +1,10 @@
 //! SwarmClaw's `executeTask`. It never polls, and tries again with the same `taskId` after an error
 //! or five minutes. So the send is made as a hosted task's, and a repeat waits for the first.
 
-use std::pin::pin;
-
 use sha2::{Digest, Sha256};
 
-use super::hold;
 use super::hosted::{outcome_of, send};
+use super::{hold, repeat};
 use crate::a2a::swarmclaw::Execution;
 use crate::access::{Identity, offload};
 use crate::config::Lifecycle;
@@ -43,7 +41,7 @@ pub(super) async fn execute(
                 outcome => run.finish(outcome, &account).await,
             };
         }
-        if let Some(task) = call.client.within_deadline(pin!(hosted.ended(&record, &account))).await? {
+        if let Some(task) = repeat::until_ended(call, &record).await? {
             break task;
         }
     };

@@ -18,7 +18,7 @@ use crate::gateway::translator::Translator;
 use crate::gateway::{Content, ProxyError, Relay, Response};
 use crate::runtime::{CallGuard, SharedState};
 use crate::store::{HeldId, Stage};
-use crate::tasks::{HostedTask, Links, Outcome, closing_events};
+use crate::tasks::{HostedTask, Mappings, Outcome, closing_events};
 use crate::upstream::Frame;
 
 /// The longest `timeout_secs`.
@@ -51,25 +51,25 @@ pub(in crate::gateway) async fn latest_task(
     mut client: AgentClient,
     id: &str,
 ) -> Result<Option<Bytes>, ProxyError> {
-    let mut links = Links::default();
+    let mut mappings = Mappings::default();
     if let Some(held) = HeldId::parse(id) {
-        links = Links::of_task(&shared.store, &guard.agent, &guard.identity, id).await?;
-        if links.own.as_ref().is_some_and(|(_, link)| link.is_held) {
+        mappings = Mappings::of_task(&shared.store, &guard.agent, &guard.identity, id).await?;
+        if mappings.own.as_ref().is_some_and(|(_, mapping)| mapping.is_held) {
             // The first frame comes after the hold's end.
             shared.holds.wait(held).recv().await;
-            links = Links::of_task(&shared.store, &guard.agent, &guard.identity, id).await?;
+            mappings = Mappings::of_task(&shared.store, &guard.agent, &guard.identity, id).await?;
         }
     }
-    let link = links.own.as_ref().map(|(_, link)| link);
-    let task = match link.and_then(|link| link.stand_in.as_ref()) {
+    let mapping = mappings.own.as_ref().map(|(_, mapping)| mapping);
+    let task = match mapping.and_then(|mapping| mapping.stand_in.as_ref()) {
         Some(stand_in) => Some(stand_in.json()),
         None => {
-            let id = link.and_then(|link| link.task.agents.as_deref()).unwrap_or(id);
+            let id = mapping.and_then(|mapping| mapping.task.agents.as_deref()).unwrap_or(id);
             client.renew_deadline();
             settled_task(shared, &client, recorder_for(shared, guard, id).await?, id).await?
         }
     };
-    let Some((task, ids)) = task.clone().zip(links.known()) else { return Ok(task) };
+    let Some((task, ids)) = task.clone().zip(mappings.known()) else { return Ok(task) };
     let format = ReplyFormat { ids: Some(ids), ..ReplyFormat::model(Operation::GetTask) };
     let item = Translator::of_model(Operation::GetTask, &format, &client.account).own(task).await?;
     Ok(result_of(Content::Whole(item))?.ok())
@@ -138,9 +138,9 @@ async fn write_events(
 /// Only where a subscription opens with all that has happened so far.
 async fn subscribe(call: &Call, id: HeldId) -> Option<Box<Relay>> {
     let (Call { shared, guard, .. }, mut client) = (call, call.client.further());
-    let links = Links::of_task(&shared.store, &guard.agent, &guard.identity, &id.task_id()).await.ok()?;
-    let id = links.own.as_ref().filter(|(_, link)| link.stand_in.is_none())?.1.task.agents.as_deref()?;
-    let format = ReplyFormat { ids: links.known(), ..ReplyFormat::model(Operation::Subscribe) };
+    let mappings = Mappings::of_task(&shared.store, &guard.agent, &guard.identity, &id.task_id()).await.ok()?;
+    let id = mappings.own.as_ref().filter(|(_, mapping)| mapping.stand_in.is_none())?.1.task.agents.as_deref()?;
+    let format = ReplyFormat { ids: mappings.known(), ..ReplyFormat::model(Operation::Subscribe) };
     let endpoint =
         guard.agent.endpoint_for(format.dialect).filter(|it| it.dialect.is_like_model() && guard.agent.streams())?;
     let plan = Plan::new(endpoint.clone(), Request::subscribe(id), &RequestRefs::default(), &format.id).ok()?;

@@ -16,7 +16,7 @@ use crate::gateway::announce::announce;
 use crate::gateway::reserve::Call;
 use crate::gateway::{ProxyError, Reason, Response, ResponseItem};
 use crate::store::{
-    HeldId, HeldRequest, Hold, Holding, Link, MAX_HOLDS_PER_CALLER, NoRoom, Sender, Stage, Task, Webhook,
+    HeldId, HeldRequest, Hold, Holding, MAX_HOLDS_PER_CALLER, Mapping, NoRoom, Sender, Stage, Task, Webhook,
 };
 use crate::tasks::{HostedTask, OwnershipError};
 use crate::upstream::Frame;
@@ -81,8 +81,12 @@ async fn try_to_store(call: &mut Call, send: HeldSend) -> Result<(HeldId, Hosted
     // Nobody should be asked about a send that could not be made. It is spent only if it is.
     call.client.take_quota().await?;
     let recorder = call.recorder.as_deref().ok_or(OwnershipError::NoSuchTask)?;
+    // Its denial would stand in for a task that has run.
+    if recorder.ownership.task.as_ref().is_some_and(Task::has_ended) {
+        return Err(ProtocolError::inexpressible("this task has ended, and takes no more messages").into());
+    }
     let (sender, id) = (recorder.sent.ok_or(OwnershipError::NoSuchTask)?.1, HeldId::random().map_err(internal)?);
-    let (task_id, link) = link_for(id, call, &send, recorder.ownership.task.as_ref());
+    let (task_id, mapping) = mapping_for(id, call, &send, recorder.ownership.task.as_ref());
     let (identity, now) = (&call.guard.identity, Utc::now());
     let hold = Hold {
         id,
@@ -98,17 +102,17 @@ async fn try_to_store(call: &mut Call, send: HeldSend) -> Result<(HeldId, Hosted
         webhook: send.webhook.as_ref().map(|webhook| webhook.key.clone()),
         as_read: String::new(),
     };
-    let record = hold.task(&link, State::SUBMITTED);
-    let ids = Some(Arc::new(IdMap::of(&link.task.shown, &link.context.shown)));
+    let record = hold.task(&mapping, State::SUBMITTED);
+    let ids = Some(Arc::new(IdMap::of(&mapping.task.shown, &mapping.context.shown)));
     let webhook = send.webhook.map(|it| Webhook { ids: ids.clone(), ..hosted::webhook_for(call, &record, it) });
-    let new_context = (link.context.shown == id.context_id()).then(|| id.context_id());
+    let new_context = (mapping.context.shown == id.context_id()).then(|| id.context_id());
     let request = HeldRequest {
         streams: call.request.operation.streams(),
         params: offload(send.params.len(), move || in_context(&send.params, new_context)).await?,
         headers: call.client.headers.to_pairs(),
         version: call.request.format.dialect.version(),
     };
-    let (holding, task) = call.shared.holds.add(&hold, &request, link, webhook).await?;
+    let (holding, task) = call.shared.holds.add(&hold, &request, mapping, webhook).await?;
     let too_many = || {
         let message = format!("too many sends await approval, of which one caller may have {MAX_HOLDS_PER_CALLER}");
         ProxyError::new(Reason::OverShare, message).retry_after(Duration::from_secs(60))
@@ -128,17 +132,17 @@ async fn try_to_store(call: &mut Call, send: HeldSend) -> Result<(HeldId, Hosted
 }
 
 /// A follow-up keeps its task's id. Any other send gets a new one, and a new context unless it names one.
-fn link_for(id: HeldId, call: &Call, send: &HeldSend, record: Option<&Task>) -> (HeldId, Link) {
-    if let Some(own) = send.links.own.clone() {
+fn mapping_for(id: HeldId, call: &Call, send: &HeldSend, record: Option<&Task>) -> (HeldId, Mapping) {
+    if let Some(own) = send.mappings.own.clone() {
         return own;
     }
     let (refs, as_itself) = (&call.request.refs, |id: &String| IdPair { shown: id.clone(), agents: Some(id.clone()) });
     let named = record.and_then(|task| task.context_id.as_ref()).or(refs.context_ids.first());
-    let context = send.links.ids.contexts.first().cloned().or(named.map(as_itself));
+    let context = send.mappings.ids.contexts.first().cloned().or(named.map(as_itself));
     let context = context.unwrap_or_else(|| IdPair { shown: id.context_id(), agents: None });
     (
         id,
-        Link {
+        Mapping {
             task: IdPair { shown: id.into(), agents: refs.task_id.clone() },
             context,
             is_held: true,

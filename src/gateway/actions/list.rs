@@ -16,7 +16,7 @@ use crate::gateway::Response;
 use crate::gateway::reserve::Call;
 use crate::gateway::send_error::SendError;
 use crate::store::{Query, Task, TaskId, TaskKind};
-use crate::tasks::{self, Links, OwnershipError, Recorder, TaskOwnership};
+use crate::tasks::{self, Mappings, OwnershipError, Recorder, TaskOwnership};
 
 /// For each state that a task can leave while no caller is looking.
 const MAX_REFRESHED: usize = 50;
@@ -96,13 +96,13 @@ impl Fetcher<'_> {
     /// Also returns the record as it is afterwards.
     async fn fetch(&self, record: &Task) -> (Task, Option<Detail>) {
         let (Call { shared, client, guard, .. }, mut record) = (self.call, record.clone());
-        let links = match record.sender.and_then(|sender| sender.held_as) {
+        let mappings = match record.sender.and_then(|sender| sender.held_as) {
             Some(id) => {
-                Links::of_task(&shared.store, &guard.agent, &guard.identity, &id.task_id()).await.unwrap_or_default()
+                Mappings::of_task(&shared.store, &guard.agent, &guard.identity, &id.task_id()).await.unwrap_or_default()
             }
-            None => Links::default(),
+            None => Mappings::default(),
         };
-        let (stand_in, ids) = (links.stand_in(Some(&record)), links.known());
+        let (stand_in, ids) = (mappings.stand_in(Some(&record)), mappings.known());
         let id = stand_in.is_none().then(|| record.id.clone());
         let json = match record.kind {
             _ if stand_in.is_some() => stand_in,

@@ -5,14 +5,16 @@ use std::pin::pin;
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
 use serde::Deserialize;
+use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::held::{MAX_HOLD, latest_task};
-use crate::a2a::{Error, Operation, Reply, ReplyFormat, TaskUpdate};
+use crate::a2a::{Error, Operation, Reply, ReplyFormat, State, TaskUpdate};
 use crate::gateway::reserve::Call;
 use crate::gateway::{ProxyError, Reason, Response, ResponseItem};
-use crate::store::{RepeatBy, Task};
-use crate::upstream::Frame;
+use crate::store::{HeldId, RepeatBy, Task};
+use crate::tasks::{HostedTask, Mappings};
+use crate::upstream::{Frame, UpstreamError};
 
 /// As `once.rs` writes it. A record whose process died has neither part.
 #[derive(Default, Deserialize)]
@@ -49,14 +51,21 @@ pub(super) fn first_was_not_sent() -> ProxyError {
     )
 }
 
+/// Waits for the send that this call repeats. One that awaits approval has no deadline yet.
+pub(super) async fn until_ended(call: &Call, first: &Task) -> Result<Option<HostedTask>, UpstreamError> {
+    let Call { shared, client, guard, .. } = call;
+    let ended = pin!(shared.hosted.ended(first, &client.account));
+    let is_held = client.config.holds(&guard.identity.caller.name, &guard.agent.name);
+    if is_held { Ok(ended.await) } else { client.within_deadline(ended).await }
+}
+
 /// The result of a send, in the model.
 async fn collect(call: &Call, first: Task) -> Result<Result<Bytes, Error>, ProxyError> {
     let unknown = || {
         let message = "this repeats a send whose outcome is unknown; that may have run, and this was not sent";
         ProxyError::new(Reason::OutcomeUnknown, message)
     };
-    let ended = call.client.within_deadline(pin!(call.shared.hosted.ended(&first, &call.client.account))).await?;
-    let Some(ended) = ended else {
+    let Some(ended) = until_ended(call, &first).await? else {
         return Err(if RepeatBy::of(&first.holder.agent) == Some(RepeatBy::Key) {
             first_was_not_sent()
         } else {
@@ -82,7 +91,10 @@ async fn collect(call: &Call, first: Task) -> Result<Result<Bytes, Error>, Proxy
 /// Brings a result up to date, if its caller would have waited for more. Also says whether that has come.
 async fn follow(call: &Call, result: Bytes, is_partial: bool) -> Result<(Bytes, bool), ProxyError> {
     let waits = is_partial || call.request.operation.streams() || !call.request.refs.returns_at_once;
-    let Some(id) = note(call, &result).filter(|_| waits) else { return Ok((result, true)) };
+    let Some(id) = note(call, &result) else { return Ok((result, true)) };
+    if !waits {
+        return Ok((since_held(call, &id).await?.unwrap_or(result), true));
+    }
     let latest = match latest_task(&call.shared, &call.guard, call.client.further(), &id).await? {
         Some(task) => call.as_send_result(&task),
         None if is_partial => {
@@ -94,6 +106,22 @@ async fn follow(call: &Call, result: Bytes, is_partial: bool) -> Result<(Bytes, 
     };
     let has_settled = note(call, &latest).is_none();
     Ok((latest, has_settled))
+}
+
+/// The first answer to a held send said that the agent has not received it, which may no longer be true.
+async fn since_held(call: &Call, id: &str) -> Result<Option<Bytes>, ProxyError> {
+    let mappings =
+        HeldId::parse(id).map(|_| Mappings::of_task(&call.shared.store, &call.guard.agent, &call.guard.identity, id));
+    let Some(mappings) = mappings else { return Ok(None) };
+    let Some((_, mapping)) = mappings.await?.own else { return Ok(None) };
+    let status = json!({ "state": State::WORKING.v1_name().as_str() });
+    let sent = json!({ "id": id, "contextId": mapping.context.shown, "status": status });
+    let task = match (mapping.stand_in, &mapping.task.agents) {
+        (Some(stand_in), _) => Some(stand_in.json()),
+        (None, Some(_)) => Some(sent.to_string().into()),
+        (None, None) => latest_task(&call.shared, &call.guard, call.client.further(), id).await?,
+    };
+    Ok(task.map(|task| call.as_send_result(&task)))
 }
 
 /// Notes its task for the log, and returns the id if that has neither ended nor asked.

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::header::{
     ACCEPT, ALLOW, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, EXPECT, TRANSFER_ENCODING,
 };
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Version};
 use pingora_core::ErrorType;
+use pingora_core::protocols::Stream;
 use pingora_core::protocols::http::ServerSession;
 use pingora_http::RequestHeader;
 use pingora_timeout::timeout;
@@ -23,7 +25,7 @@ use super::head::Head;
 use crate::a2a::rest;
 use crate::a2a::sse;
 use crate::a2a::{Binding, Error};
-use crate::access::Buffer;
+use crate::access::{Buffer, TokenHash};
 use crate::config::Config;
 use crate::gateway;
 use crate::gateway::{Principal, ProxyError, Reason, lazy_timeout};
@@ -42,9 +44,15 @@ const MAX_STRAY_BYTES: usize = 4 << 10;
 /// The caller has left, or has stopped reading.
 pub struct Gone;
 
+pub type Upgrade = Box<dyn FnOnce(Stream) -> BoxFuture<'static, ()> + Send + Sync>;
+
 pub struct Exchange<'a> {
     pub shared: &'a Arc<SharedState>,
     pub record: AccessRecord,
+    /// Set if the request has come by a link.
+    pub credential: Option<&'a TokenHash>,
+    /// What takes over the connection after the response.
+    pub upgrade: Option<Upgrade>,
     session: &'a mut ServerSession,
     cors: Cors,
     /// Boxed, since every open stream has room for it.
@@ -93,6 +101,8 @@ impl<'a> Exchange<'a> {
         Self {
             shared,
             record,
+            credential: None,
+            upgrade: None,
             session,
             cors: Cors::Off,
             challenge: None,
@@ -112,7 +122,8 @@ impl<'a> Exchange<'a> {
     }
 
     pub async fn authenticate(&mut self, snapshot: &Snapshot) -> Result<Principal, ProxyError> {
-        gateway::authenticate(snapshot, &self.shared.store, &self.session.req_header().headers, &mut self.record).await
+        let shown = (&self.session.req_header().headers, self.credential);
+        gateway::authenticate(snapshot, &self.shared.store, shown, &mut self.record).await
     }
 
     pub fn accepts(&self, media_type: &str) -> bool {
@@ -251,7 +262,7 @@ impl<'a> Exchange<'a> {
         if self.recorded && !self.answered {
             self.shared.metrics.count_request(&self.record);
         }
-        let flushed = self.answered && !self.broken && self.flush().await;
+        let flushed = self.answered && !self.broken && self.upgrade.is_none() && self.flush().await;
         if self.recorded && (self.log_success || self.record.refusal.is_some()) {
             self.record.log();
         }

@@ -8,6 +8,7 @@ use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::FutureExt;
 use pingora_core::apps::ServerApp;
 use pingora_core::listeners::ConnectionFilter;
 use pingora_core::protocols::http::ServerSession;
@@ -17,11 +18,11 @@ use pingora_timeout::timeout;
 
 use super::head_meter::HeadMeter;
 use super::http2::Http2;
-use super::requests::{Listener, ListenerKind, shutdown_grace};
+use super::requests::{Listener, ListenerKind, Next, shutdown_grace};
 use super::tls;
 use crate::egress::Descriptor;
 use crate::gateway::{IdleTimer, ProxyError, Reason};
-use crate::server::http::exchange::Exchange;
+use crate::server::http::exchange::{Exchange, Upgrade};
 
 const MAX_ADMIN_CONNECTIONS: usize = 256;
 /// So that the status can be read when connections have taken all the others.
@@ -60,7 +61,7 @@ struct OpenConnection {
     listener: Arc<Listener>,
     /// Whether it is within the limits on their number.
     is_allowed: bool,
-    _descriptor: Option<Descriptor>,
+    descriptor: Option<Descriptor>,
 }
 
 impl OpenConnection {
@@ -77,10 +78,10 @@ impl OpenConnection {
             }
         };
         let descriptor = listener.accepted.lock().unwrap_or_else(PoisonError::into_inner).pop();
-        Self { listener: listener.clone(), is_allowed, _descriptor: descriptor }
+        Self { listener: listener.clone(), is_allowed, descriptor }
     }
 
-    async fn serve(self, stream: Stream, shutdown: ShutdownWatch) -> Option<()> {
+    async fn serve(mut self, stream: Stream, shutdown: ShutdownWatch) -> Option<()> {
         let mut stream = Box::pin(self.admit(stream)).await?;
         if self.listener.kind == ListenerKind::Grpc || stream.selected_alpn_proto() == Some(ALPN::H2) {
             return Box::pin(Http2::serve(&self.listener, stream, &shutdown)).await;
@@ -91,9 +92,20 @@ impl OpenConnection {
         stream = meter.wrap(stream, &self.listener.shared);
         loop {
             let mut session = ServerSession::new_http1(stream);
-            self.listener.answer(&mut session, shutdown_grace.as_mut(), &mut header_timer, &meter).await?;
-            stream = session.finish().await.ok()??.into_parts().0;
+            match self.listener.answer(&mut session, shutdown_grace.as_mut(), &mut header_timer, &meter).await {
+                Next::Request => stream = session.finish().await.ok()??.into_parts().0,
+                Next::Upgrade(upgrade) => return self.hand_over(session, upgrade),
+                Next::Close => return None,
+            }
         }
+    }
+
+    /// It keeps its descriptor, but is no longer a caller's connection, which a drain would wait for.
+    fn hand_over(&mut self, session: ServerSession, upgrade: Upgrade) -> Option<()> {
+        let ServerSession::H1(session) = session else { return None };
+        let (serving, descriptor) = (upgrade(session.into_inner()), self.descriptor.take());
+        tokio::spawn(serving.map(|()| drop(descriptor)));
+        None
     }
 
     async fn admit(&self, mut stream: Stream) -> Option<Stream> {

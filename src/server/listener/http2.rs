@@ -13,7 +13,7 @@ use pingora_core::server::ShutdownWatch;
 use pingora_timeout::timeout;
 
 use super::head_meter::HeadMeter;
-use super::requests::{Listener, ListenerKind, SHUTDOWN_GRACE, shutdown_grace};
+use super::requests::{Listener, ListenerKind, Next, SHUTDOWN_GRACE, shutdown_grace};
 use crate::gateway::IdleTimer;
 
 /// For a connection with no call on it. Clients reconnect by themselves.
@@ -54,8 +54,9 @@ impl HttpServerApp for Http2 {
     ) -> Option<ReusedHttpStream> {
         self.is_used.store(true, Relaxed);
         let (grace, meter) = (pin!(shutdown_grace(shutdown.clone())), HeadMeter::default());
-        self.listener.answer(&mut session, grace, &mut IdleTimer::default(), &meter).await?;
-        drop(session.finish().await);
+        if let Next::Request = self.listener.answer(&mut session, grace, &mut IdleTimer::default(), &meter).await {
+            drop(session.finish().await);
+        }
         None
     }
 }

@@ -16,7 +16,7 @@ use crate::access::Memory;
 use crate::egress::Descriptor;
 use crate::gateway::{IdleTimer, ProxyError, Reason};
 use crate::runtime::SharedState;
-use crate::server::http::exchange::Exchange;
+use crate::server::http::exchange::{Exchange, Upgrade};
 use crate::server::http::host;
 use crate::server::routes::{admin, public};
 
@@ -28,6 +28,13 @@ pub enum ListenerKind {
     Public,
     Grpc,
     Admin,
+}
+
+/// What becomes of a connection after a request.
+pub enum Next {
+    Request,
+    Upgrade(Upgrade),
+    Close,
 }
 
 pub struct Listener {
@@ -55,22 +62,22 @@ impl Listener {
         self.shared.snapshot().setup.config.server.header_timeout_secs.duration()
     }
 
-    /// Answers one request. `None` if its connection can take no other.
+    /// Answers one request.
     pub async fn answer(
         &self,
         session: &mut ServerSession,
         shutdown_grace: Pin<&mut impl Future>,
         header_timer: &mut IdleTimer,
         meter: &HeadMeter,
-    ) -> Option<()> {
+    ) -> Next {
         // Pingora's own timeouts are per read, so a head dripped byte by byte would never meet one.
         session.set_read_timeout(None);
         meter.begin_head();
         let head = tokio::select! {
             biased;
             head = session.read_request() => head,
-            () = header_timer.after(self.timeout()) => return None,
-            _ = shutdown_grace => return None,
+            () = header_timer.after(self.timeout()) => return Next::Close,
+            _ = shutdown_grace => return Next::Close,
         };
         let counted = if meter.end_head() { Err(()) } else { self.count_http2_head(session) };
         let Ok(_head_memory) = counted else {
@@ -79,7 +86,7 @@ impl Listener {
                 "large request heads take this address's whole share of `max_buffered_bytes`",
             );
             Box::pin(Exchange::refuse_unread(session, &self.shared, error.retry_after(Duration::from_secs(1)))).await;
-            return None;
+            return Next::Close;
         };
         let fault = match head {
             Ok(true) if host::is_valid(session.req_header()) => None,
@@ -88,11 +95,11 @@ impl Listener {
             Err(error) if *error.etype() == ErrorType::InvalidHTTPHeader => {
                 Some("the request's head is not valid HTTP/1.1, or is over 1 MiB")
             }
-            Ok(false) | Err(_) => return None,
+            Ok(false) | Err(_) => return Next::Close,
         };
         if let Some(fault) = fault {
             Box::pin(Exchange::refuse_unread(session, &self.shared, ProxyError::new(Reason::BadRequest, fault))).await;
-            return None;
+            return Next::Close;
         }
         let snapshot = self.shared.snapshot();
         let mut exchange = Exchange::begin(session, &self.shared, &snapshot.setup.config);
@@ -101,7 +108,8 @@ impl Listener {
             ListenerKind::Grpc => Box::pin(public::answer_grpc(&mut exchange, snapshot)).await,
             ListenerKind::Admin => Box::pin(admin::answer(&mut exchange, &snapshot)).await,
         }
-        exchange.finish().await.then_some(())
+        let is_reusable = exchange.finish().await;
+        exchange.upgrade.map_or(if is_reusable { Next::Request } else { Next::Close }, Next::Upgrade)
     }
 
     /// It has arrived whole by now, and has at most 64 KiB.

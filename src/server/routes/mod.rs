@@ -8,6 +8,7 @@ mod decode;
 mod documents;
 mod encode;
 mod hooks;
+mod link;
 mod mcp;
 mod page;
 mod pair;

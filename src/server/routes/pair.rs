@@ -8,12 +8,13 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::a2a::Binding;
-use crate::access::{Buffer, PairingError, name_pairing};
+use crate::access::{Buffer, PairingError, name_pairing, paired_peer};
 use crate::gateway;
 use crate::gateway::{ProxyError, Reason};
 use crate::runtime::Snapshot;
 use crate::server::http::exchange::{Exchange, JSON};
 use crate::server::http::head::Head;
+use crate::store::Pairing;
 
 const MAX_BODY_BYTES: usize = 16 << 10;
 
@@ -33,12 +34,11 @@ struct Application {
 pub async fn answer(exchange: &mut Exchange<'_>, snapshot: &Snapshot, form: Form) {
     exchange.record.operation = "Pair";
     let (head, body) = match pair(exchange, snapshot, form).await {
-        Ok(token) => {
+        Ok((pairing, token)) => {
             let message = "Send this token as `Authorization: Bearer TOKEN`. It is not shown again.";
-            (
-                Head::new(StatusCode::OK),
-                json!({ "paired": true, "persisted": true, "token": token, "message": message }),
-            )
+            let mut body = json!({ "paired": true, "persisted": true, "token": token, "message": message });
+            paired_peer(&pairing.caller).into_iter().for_each(|peer| body["link"] = json!(peer));
+            (Head::new(StatusCode::OK), body)
         }
         Err(refusal) => {
             let status = exchange.note(&refusal).code.status(Binding::Rest);
@@ -58,7 +58,7 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: &Snapshot, form: Form
     exchange.respond(head.with_text(CACHE_CONTROL, "no-store"), JSON, body.to_string().into()).await;
 }
 
-async fn pair(exchange: &mut Exchange<'_>, snapshot: &Snapshot, form: Form) -> Result<String, ProxyError> {
+async fn pair(exchange: &mut Exchange<'_>, snapshot: &Snapshot, form: Form) -> Result<(Pairing, String), ProxyError> {
     gateway::count_unauthenticated(snapshot, &exchange.shared.store, &exchange.record).await?;
     let (callers, config) = (&snapshot.setup.callers, &snapshot.setup.config);
     let Application { code, device_name } = match form {
@@ -90,5 +90,5 @@ async fn pair(exchange: &mut Exchange<'_>, snapshot: &Snapshot, form: Form) -> R
         }
     })?;
     tracing::info!(token = %name_pairing(&pairing), caller = pairing.caller, device = pairing.device, %client, "paired");
-    Ok(token)
+    Ok((pairing, token))
 }

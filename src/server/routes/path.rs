@@ -4,6 +4,7 @@
 use super::{mcp, pair, task_api};
 use crate::a2a::{jsonrpc, rest};
 use crate::catalog::{AI_CATALOG_PATH, ARD_PATH, CATALOG_PATH, KEY_SET_PATH, Listing};
+use crate::link;
 use crate::tasks::RELAY_PATH;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +36,7 @@ pub enum Route<'a> {
     Chat,
     Approvals,
     Approval(&'a str),
+    Link,
 }
 
 impl<'a> Route<'a> {
@@ -58,6 +60,7 @@ impl<'a> Route<'a> {
             "/explore" | "/ard/explore" => Self::Explore,
             KEY_SET_PATH => Self::KeySet,
             "/mcp" | "/mcp/" => Self::Mcp,
+            link::PATH => Self::Link,
             "/approvals" => Self::Approvals,
             _ if let Some(id) = path.strip_prefix("/approvals/") => Self::Approval(id),
             "/v1/chat/completions" => Self::Chat,

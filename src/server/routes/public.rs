@@ -9,7 +9,7 @@ use serde_json::json;
 use super::call;
 use super::decode::CallRoute;
 use super::path::Route;
-use super::{approvals, chat, documents, hooks, mcp, page, pair, probes, registry, search};
+use super::{approvals, chat, documents, hooks, link, mcp, page, pair, probes, registry, search};
 use crate::a2a::sse;
 use crate::a2a::{grpc, rest};
 use crate::catalog::{Document, Listing};
@@ -55,6 +55,7 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>) {
         Some(Route::Approval(id)) if method == Method::POST => {
             return Box::pin(approvals::answer(exchange, &snapshot, Some(id))).await;
         }
+        Some(Route::Link) if method == Method::GET => return Box::pin(link::answer(exchange, &snapshot)).await,
         Some(Route::Mcp) if method == Method::POST => return Box::pin(mcp::answer(exchange, snapshot)).await,
         Some(Route::Chat) if method == Method::POST => return Box::pin(chat::complete(exchange, snapshot)).await,
         Some(Route::Models(name)) if method == Method::GET => {
@@ -70,7 +71,7 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>) {
             | Route::Chat
             | Route::Approval(_),
         ) => Err(vec!["POST"]),
-        Some(Route::Models(_) | Route::Approvals) => Err(vec!["GET"]),
+        Some(Route::Models(_) | Route::Approvals | Route::Link) => Err(vec!["GET"]),
         Some(Route::Api(route)) => route.call_route(method, exchange.accepts(sse::CONTENT_TYPE)),
         Some(Route::Rest(agent, path)) => {
             rest::Route::find(method, path, uri.query()).map(|route| CallRoute::Rest { agent, route })
@@ -81,6 +82,25 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>) {
         Ok(call_route) => call::answer(exchange, snapshot, call_route).await,
         // Boxed, so that its state does not add to that of every open stream.
         Err(methods) => Box::pin(answer_other(exchange, &snapshot, route, &methods)).await,
+    }
+}
+
+/// For a hub. It gets its caller's catalog and agents, and learns of nothing else.
+pub async fn answer_hub(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>) {
+    let (setup, uri) = (&snapshot.setup, exchange.request().uri.clone());
+    let is_granted = |name| {
+        let identity = exchange.credential.and_then(|credential| setup.callers.identify(Some(*credential)).ok());
+        identity.is_some_and(|it| it.caller.is_granted(&setup.config.aliases.sources.resolve(name)))
+    };
+    match Route::under(setup.config.public_url.prefix(), uri.path()) {
+        Some(Route::Listing(Listing::Catalog)) => answer(exchange, snapshot).await,
+        Some(Route::Card(Some(name)) | Route::Call(name) | Route::Rest(name, _)) if is_granted(name) => {
+            answer(exchange, snapshot).await
+        }
+        _ => {
+            let refusal = exchange.authenticate(&snapshot).await.err().unwrap_or_else(ProxyError::no_such_agent);
+            exchange.refuse(refusal, &[]).await
+        }
     }
 }
 

@@ -35,7 +35,7 @@ pub struct Connection {
     /// Names this process in the records of the tasks that it hosts.
     pub host: String,
     pub usage: Arc<Usage>,
-    primary: Arc<Primary>,
+    pub primary: Arc<Primary>,
     backlog: Arc<Backlog>,
     /// Held by a large write, so that there is only one further connection.
     large_write: Mutex<()>,

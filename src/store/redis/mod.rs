@@ -1,5 +1,6 @@
 //! The backend that a fleet shares: Redis or Valkey. Each method is one run of the script in `lua/`.
 
+mod bus;
 mod connection;
 mod migration;
 mod primary;
@@ -20,7 +21,7 @@ use super::backend::{Backend, Body, Change, Condition, Counters, Log, NOT_MIGRAT
 use super::backlog::Backlog;
 use super::usage::Usage;
 use super::{
-    Busy, ContextKey, Delivery, Found, Holder, Host, Lockout, Migration, Page, Pairing, Query, Task, TaskId,
+    Bus, Busy, ContextKey, Delivery, Found, Holder, Host, Lockout, Migration, Page, Pairing, Query, Task, TaskId,
     Unavailable, Webhook,
 };
 use crate::a2a::State;
@@ -210,6 +211,10 @@ impl Backend for Redis {
         }
         let replicas: u32 = redis::cmd("WAIT").arg(1).arg(MAX_REPLICA_WAIT_MS).query_async(&mut connection).await?;
         if replicas > 0 { Ok(()) } else { Err(Unavailable("no replica of Redis has confirmed a write".into())) }
+    }
+
+    fn bus(&self) -> Option<&dyn Bus> {
+        Some(self)
     }
 
     fn counters(&self) -> Option<&dyn Counters> {

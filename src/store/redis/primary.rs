@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use redis::aio::MultiplexedConnection;
+use redis::aio::{MultiplexedConnection, PubSub};
 use redis::{AsyncConnectionConfig, Client, ClientTlsConfig, RedisError, RedisResult, TlsCertificates};
 use secrecy::ExposeSecret;
 use tokio::sync::watch;
@@ -102,8 +102,26 @@ impl Primary {
         let was_asked = |report: &Report| report.answer.is_some() || report.error.is_some();
         drop(self.reports.subscribe().wait_for(|reports| reports.iter().all(was_asked)).await);
         let node = self.named()?;
-        let url = node.as_ref().map_or_else(|| Ok(self.url.clone()), |node| self.url_of(node)).map_err(Unavailable)?;
-        Ok((self.open(&url).await.map_err(advise)?, node))
+        Ok((self.open(&self.url_at(node.as_ref())?).await.map_err(advise)?, node))
+    }
+
+    /// On a connection of its own, which can do nothing else.
+    pub async fn subscribe(&self, channels: &[String]) -> Result<PubSub, Unavailable> {
+        let client = self.client(&self.url_at(self.named()?.as_ref())?)?;
+        let subscribe = async {
+            let mut connection = client.get_async_pubsub().await?;
+            connection.subscribe(channels).await?;
+            Ok(connection)
+        };
+        tokio::time::timeout(TIMEOUT, subscribe).await.map_err(|_| Unavailable("Redis is slow to answer".into()))?
+    }
+
+    pub fn database(&self) -> u32 {
+        self.url.path().trim_matches('/').parse().unwrap_or_default()
+    }
+
+    fn url_at(&self, node: Option<&Node>) -> Result<Url, Unavailable> {
+        node.map_or_else(|| Ok(self.url.clone()), |node| self.url_of(node)).map_err(Unavailable)
     }
 
     fn named(&self) -> Result<Option<Node>, Unavailable> {

@@ -1,6 +1,5 @@
 //! The HTTP/1.1 client.
 
-pub mod events;
 pub mod hop;
 pub mod request;
 pub mod response;

@@ -4,22 +4,18 @@
 //! flush between them, which costs a fifth more CPU per call.
 
 use std::pin::pin;
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::response::{Head, Reader};
-use crate::access::{Buffer, Overflow, offload};
 use crate::config::Address;
 use crate::egress::{AllowedAddrs, Connection, Dialer, Stream};
 use crate::upstream::UpstreamError;
 
 /// A larger body is not worth copying to save a write.
 const MAX_JOINED_BODY_BYTES: usize = 16 << 10;
-/// Then the thread's other calls get a turn. Tokio alone would let a fast sender keep it for 8 MiB.
-const BYTES_PER_TURN: usize = 64 << 10;
-const MAX_GZIP_RATIO: usize = 1032;
-const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 
 pub struct Request<'a> {
     head: Vec<u8>,
@@ -56,7 +52,7 @@ impl<'a> Request<'a> {
         dialer: &Dialer,
         to: &AllowedAddrs,
         repeatable: bool,
-    ) -> Result<Response, UpstreamError> {
+    ) -> Result<(Head, Body), UpstreamError> {
         if let Some(body) = body {
             self.header("Content-Length", itoa::Buffer::new().format(body.len()));
             self.body = body;
@@ -80,14 +76,14 @@ impl<'a> Request<'a> {
         }
     }
 
-    async fn send_over(&self, mut connection: Connection) -> Result<Response, UpstreamError> {
+    async fn send_over(&self, mut connection: Connection) -> Result<(Head, Body), UpstreamError> {
         let stream = &mut connection.transport;
         let (written, (head, reader)) = if self.body.is_empty() {
             (self.write(stream).await, Reader::start(stream).await?)
         } else {
             Box::pin(self.write_while_listening(stream)).await?
         };
-        Ok(Response { head, reader, connection, written, bytes_this_turn: 0 })
+        Ok((head, Body { reader, connection, written }))
     }
 
     /// A server may refuse a large body without reading it, and then neither read nor hang up.
@@ -111,68 +107,22 @@ impl<'a> Request<'a> {
     }
 }
 
-/// A response whose body is still to be read. Dropping it closes the connection.
-pub struct Response {
-    pub head: Head,
+/// The connection on which a response's body is still to come.
+pub struct Body {
     reader: Reader,
     connection: Connection,
     written: bool,
-    bytes_this_turn: usize,
 }
 
-impl Response {
-    pub fn failure(&self) -> UpstreamError {
-        UpstreamError::Status { status: self.head.status, retry_after: self.head.retry_after }
-    }
-
+impl Body {
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, UpstreamError> {
-        if self.bytes_this_turn >= BYTES_PER_TURN {
-            self.bytes_this_turn = 0;
-            tokio::task::yield_now().await;
-        }
-        let chunk = self.reader.chunk(&mut self.connection.transport).await?;
-        self.bytes_this_turn += chunk.as_ref().map_or(0, Bytes::len);
-        Ok(chunk)
-    }
-
-    /// The whole body. Some servers compress it unasked.
-    pub async fn collect(mut self, mut buffer: Buffer) -> Result<Bytes, UpstreamError> {
-        let decoded = self.head.is_encoded.then(|| buffer.twin());
-        if let Some(length) = self.head.length {
-            buffer.expect(length)?;
-        }
-        let body = loop {
-            match self.chunk().await? {
-                Some(chunk) if let Some(body) = buffer.take_if_whole(&chunk) => break body,
-                Some(chunk) => buffer.extend(&chunk)?,
-                None => break buffer.freeze(),
-            }
-        };
-        self.finish();
-        match (body, decoded) {
-            (body, None) => Ok(body),
-            (body, Some(decoded)) => {
-                Box::pin(offload(body.len() * MAX_GZIP_RATIO, move || inflate(&body, decoded))).await
-            }
-        }
+        self.reader.chunk(&mut self.connection.transport).await
     }
 
     /// Returns the connection to the pool, if the exchange ended cleanly.
-    pub fn finish(self) {
+    pub fn finish(self, keep_alive: Option<Duration>) {
         if self.written && self.reader.is_reusable() {
-            self.connection.release(self.head.keep_alive);
+            self.connection.release(keep_alive);
         }
     }
-}
-
-/// Gzip is a series of members (RFC 1952, 2.2). `MultiGzDecoder` would refuse padding after the last.
-fn inflate(mut body: &[u8], mut decoded: Buffer) -> Result<Bytes, UpstreamError> {
-    let mut has_member = !body.is_empty();
-    while has_member {
-        std::io::copy(&mut flate2::bufread::GzDecoder::new(&mut body), &mut decoded).map_err(|error| {
-            error.downcast::<Overflow>().map_or(UpstreamError::Malformed("encoded, and not as gzip"), Into::into)
-        })?;
-        has_member = body.starts_with(GZIP_MAGIC);
-    }
-    Ok(decoded.freeze())
 }

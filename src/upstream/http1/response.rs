@@ -62,6 +62,17 @@ impl Head {
         Ok(Some((head, length)))
     }
 
+    /// HTTP/2 marks a body's end itself, as chunks do.
+    pub fn of_http2(parts: &http::response::Parts) -> Result<Self, UpstreamError> {
+        let headers = parts.headers.iter().map(|(name, value)| Header { name: name.as_str(), value: value.as_bytes() });
+        let (headers, mut head) = (Vec::from_iter(headers), Self { status: parts.status, ..Self::default() });
+        headers
+            .iter()
+            .try_for_each(|header| head.note(header, &headers))
+            .ok_or(UpstreamError::Malformed("badly framed"))?;
+        Ok(Self { chunked: true, ..head })
+    }
+
     /// `None` if the header leaves the body's end in doubt.
     fn note(&mut self, &Header { name, value }: &Header<'_>, all: &[Header<'_>]) -> Option<()> {
         let is = |known: &str| name.eq_ignore_ascii_case(known);

@@ -1,5 +1,6 @@
 """The clients, agents and routes under test, and which of them are combined."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
@@ -80,10 +81,12 @@ AGENTS = [
 ]
 
 # Each names a fixture. `direct` has no proxy, so a failure there is the SDK's or the suite's.
-ROUTES = ("direct", "proxied", "chained", "fleet")
+TWO_HOPS = ("chained", "linked", "linked_nginx", "linked_fleet")
+THROUGH_PROXY = ("proxied", "fleet", *TWO_HOPS)
+ROUTES = ("direct", *THROUGH_PROXY)
 
 # `proxied` covers translation, so a second hop needs each client and each agent only once.
-CHAINED_PAIRS = {
+TWO_HOP_PAIRS = {
     ("py1", "v1"),
     ("py1rest", "v03"),
     ("py1grpc", "rest"),
@@ -123,4 +126,5 @@ def _paired(route: str, client: ClientSpec, agent: AgentSpec) -> bool:
     if route == "direct":
         shares_a_version = client.version in agent.versions or client.fallback in agent.versions
         return shares_a_version and client.binding in agent.bindings
-    return route != "chained" or (client.name, agent.name) in CHAINED_PAIRS
+    takes_all = route not in TWO_HOPS or "ALL_PAIRS" in os.environ
+    return takes_all or (client.name, agent.name) in TWO_HOP_PAIRS

@@ -1,14 +1,15 @@
-"""The ways to reach the agents: directly, or through one proxy, a chain of two or a fleet."""
+"""The ways to reach the agents: directly, or through one proxy, a chain, a fleet or a link."""
 
 import os
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import TARGET
+from harness import PATIENCE_SECS, TARGET
 from harness.matrix import AGENTS
-from harness.servers import free_port, running
+from harness.servers import free_port, http_client, running
 
 PROXY_CONFIG = """
 [server]
@@ -47,6 +48,46 @@ base_url = "{url}"
 token = "{token}"
 published = true
 exposed_skills = ["*"]
+"""
+
+HUB_CONFIG = """
+[peers.laptop]
+link = { tokens = ["token-for-the-link"] }
+published = true
+exposed_skills = ["*"]
+"""
+
+# Its webhooks may lead to no private address, so only the link's own URL gets them to the hub.
+LAPTOP_CONFIG = """
+[server]
+listen = "127.0.0.1:{port}"
+
+[egress]
+allowed_private_hosts = ["127.0.0.1"]
+
+[links.hub]
+url = "{url}"
+token = "token-for-the-link"
+caller = "hub"
+
+[callers.hub]
+agents = ["*"]
+"""
+
+NGINX_CONFIG = """
+daemon off;
+master_process off;
+pid nginx.pid;
+events {{}}
+http {{
+    access_log off;
+    client_body_temp_path .; proxy_temp_path .;
+    fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+    server {{
+        listen 127.0.0.1:{port};
+        {locations}
+    }}
+}}
 """
 
 BALANCER_CONFIG = """
@@ -109,16 +150,7 @@ def fleet(agents: Route, scratch: Path) -> Iterator[Route]:
     server = f'public_base_url = "{base}"\ngrpc_public_address = "{grpc_address}"'
     sources = f'{agent_tables(agents)}[state]\nredis_url = "redis://127.0.0.1:{redis_port}"\n'
     with ExitStack() as stack:
-        redis = [
-            "redis-server",
-            "--bind",
-            "127.0.0.1",
-            "--port",
-            str(redis_port),
-            "--dir",
-            str(scratch),
-        ]
-        stack.enter_context(running(redis, redis_port))
+        stack.enter_context(_redis(redis_port, scratch))
         servers = grpc_servers = ""
         for name in "abc":
             (scratch / name).mkdir()
@@ -144,6 +176,67 @@ def chained(inner: Route, scratch: Path) -> Iterator[Route]:
     with legation(sources, token, scratch) as (base, grpc_address):
         urls = {name: f"{base}/a2a/inner.{name}" for name in inner.urls}
         yield Route(urls, token, dict.fromkeys(urls, grpc_address), _addresses(inner))
+
+
+@contextmanager
+def linked(agents: Route, scratch: Path) -> Iterator[Route]:
+    token = "token-for-the-hub"
+    with (
+        legation(HUB_CONFIG, token, scratch) as (base, grpc_address),
+        _laptop(agents, base, scratch),
+    ):
+        yield _through_hub(agents, base, token, grpc_address)
+
+
+@contextmanager
+def linked_nginx(agents: Route, scratch: Path) -> Iterator[Route]:
+    """The clients and the link both pass an nginx with the example's settings."""
+    token, port = "token-for-the-hub", free_port()
+    base = f"http://127.0.0.1:{port}"
+    with legation(HUB_CONFIG, token, scratch, f'public_base_url = "{base}"') as (hub, grpc_address):
+        locations = (TARGET.parent / "examples/hub/nginx.conf").read_text()
+        locations = locations.replace("http://127.0.0.1:8420", hub)
+        (scratch / "nginx.conf").write_text(NGINX_CONFIG.format(port=port, locations=locations))
+        nginx = ["nginx", "-p", str(scratch), "-e", "stderr", "-c", "nginx.conf"]
+        with running(nginx, f"{base}/readyz"), _laptop(agents, base, scratch):
+            yield _through_hub(agents, base, token, grpc_address)
+
+
+@contextmanager
+def linked_fleet(agents: Route, scratch: Path) -> Iterator[Route]:
+    """The clients call one proxy of two, and the other holds the link."""
+    token, port = "token-for-the-hub", free_port()
+    sources = f'{HUB_CONFIG}[state]\nredis_url = "redis://127.0.0.1:{port}"\n'
+    (scratch / "holder").mkdir()
+    with (
+        _redis(port, scratch),
+        legation(sources, token, scratch) as (base, grpc_address),
+        legation(sources, token, scratch / "holder", f'public_base_url = "{base}"') as (holder, _),
+        _laptop(agents, holder, scratch),
+    ):
+        yield _through_hub(agents, base, token, grpc_address)
+
+
+def _laptop(agents: Route, hub: str, scratch: Path) -> AbstractContextManager[None]:
+    port, config = free_port(), scratch / "laptop/legation.toml"
+    config.parent.mkdir()
+    config.write_text(LAPTOP_CONFIG.format(port=port, url=hub) + agent_tables(agents))
+    return running([binary(), "run", "-c", str(config)], f"http://127.0.0.1:{port}/readyz")
+
+
+def _through_hub(agents: Route, base: str, token: str, grpc_address: str) -> Route:
+    deadline = time.monotonic() + PATIENCE_SECS
+    with http_client(base) as http:
+        while len(http.get("/agents").json()["agents"]) < len(agents.urls):
+            assert time.monotonic() < deadline, "the laptop's agents were never listed"
+            time.sleep(0.05)
+    urls = {name: f"{base}/a2a/laptop.{name}" for name in agents.urls}
+    return Route(urls, token, dict.fromkeys(urls, grpc_address), _addresses(agents))
+
+
+def _redis(port: int, scratch: Path) -> AbstractContextManager[None]:
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--dir", str(scratch)]
+    return running(command, port)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 mod exhaustion;
 mod floods;
+mod links;
 mod peers;
 mod restarts;
 

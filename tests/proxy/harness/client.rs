@@ -101,7 +101,9 @@ impl Events {
     pub async fn next_text(&mut self) -> Option<String> {
         // A heartbeat has no blank line after it.
         let ending = |unread: &str| if unread.starts_with(':') { "\n" } else { "\n\n" };
-        while !self.unread.contains(ending(&self.unread)) {
+        let mut searched = 0;
+        while memchr::memmem::find(&self.unread.as_bytes()[searched..], ending(&self.unread).as_bytes()).is_none() {
+            searched = self.unread.len().saturating_sub(1);
             let chunk = timeout(PATIENCE, self.response.chunk()).await.expect("no event came").unwrap()?;
             self.unread += &str::from_utf8(&chunk).unwrap().replace('\r', "");
         }

@@ -17,6 +17,7 @@ macro_rules! on_each_backend {
     };
 }
 
+mod cable;
 mod client;
 mod clock;
 mod dns;
@@ -30,6 +31,7 @@ mod worker;
 
 use std::time::{Duration, Instant};
 
+pub use cable::Cable;
 pub use client::{Answer, Events, Raw, later, rpc, send, send_03, send_streaming, with_message, with_webhook};
 pub use dns::DnsServer;
 pub use grpc::grpc_call;

@@ -3,7 +3,7 @@
 use http::StatusCode;
 
 use super::{STATUS_SCRIPT, escape, serve, usage};
-use crate::runtime::{Figures, QuotaStatus, SourceStatus, Status, TokenStatus};
+use crate::runtime::{Figures, LinkStatus, QuotaStatus, SourceStatus, Status, TokenStatus};
 use crate::server::http::exchange::Exchange;
 use crate::server::http::head::Head;
 
@@ -31,7 +31,7 @@ pub async fn status(exchange: &mut Exchange<'_>) {
     let body = format!(
         r#"<p id="stale" class="panel notice bad" role="alert" hidden>The proxy does not answer. This is what it last said.</p>
 <div id="status"><header><div><h1>legation status</h1><p class="muted">{url} · version {version} · config read {at}</p></div></header>
-<main class="stack">{rejected}<div class="figures">{figures}</div>{problems}{sources}
+<main class="stack">{rejected}<div class="figures">{figures}</div>{problems}{sources}{links}
 <div class="columns">{chart}{usage}</div><div class="columns">{quotas}{tokens}</div><div class="columns">{refusals}{traffic}</div>
 <p><a href="status">As JSON</a> · <a href="metrics">Metrics</a></p></main></div>"#,
         url = escape(&status.public_url),
@@ -45,6 +45,10 @@ pub async fn status(exchange: &mut Exchange<'_>) {
         problems = table("Needs attention", ["What", "Why"], problems),
         sources =
             table("Sources", ["Name", "State", "Address", "Card age", "Agents"], status.sources.iter().map(source)),
+        links = match &status.links[..] {
+            [] => "<p hidden></p>".into(),
+            links => table("Links", LinkStatus::COLUMNS, links.iter().map(|it| it.row().map(text))),
+        },
         chart = usage::chart(&status.figures.usage),
         usage = table(&format!("Usage in {} days", Figures::DAYS), usage::COLUMNS, usage::rows(&status.figures.usage)),
         quotas = table("Quotas", QuotaStatus::COLUMNS, status.figures.quotas.iter().map(|it| it.row().map(text))),

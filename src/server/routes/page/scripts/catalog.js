@@ -38,7 +38,8 @@ function pick(agent) {
 function agentItem(agent) {
   const choice = Object.assign(button("", () => pick(agent)), { value: agent.name, dir: "ltr" });
   const tags = agent.tags.slice(0, 6).map((tag) => element("span", tag, "tag"));
-  choice.append(element("strong", agent.name), element("p", agent.description, "muted clipped"), ...tags);
+  const offline = agent.offline ? [element("span", " offline", "bad")] : [];
+  choice.append(element("strong", agent.name), ...offline, element("p", agent.description, "muted clipped"), ...tags);
   return listItem(choice);
 }
 

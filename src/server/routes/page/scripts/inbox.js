@@ -21,6 +21,7 @@ class PendingItem {
     this.id = id;
     const heading = element("p");
     heading.append(element("strong", caller), " to ", element("strong", agent), " · ", this.timeLeft);
+    heading.append(element("span", ` · ${id.slice(0, 13)}`, "muted"));
     const parts = element("dl");
     // Left to right, so that the letters stand in the order in which the agent gets them.
     for (const { label, text } of fields) parts.append(element("dt", label), Object.assign(element("dd", text), { dir: "ltr" }));

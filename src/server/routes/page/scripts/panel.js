@@ -91,6 +91,7 @@ function describe(agent) {
   const streams = agent.streaming ? " \\\n  -H 'Accept: text/event-stream'" : "";
   byId("name").textContent = agent.name;
   byId("description").textContent = agent.description;
+  byId("offline").hidden = !agent.offline;
   byId("gate").hidden = !agent.needs_approval;
   byId("skills").replaceChildren(...(agent.skills.length ? agent.skills.flatMap(skillNodes) : [element("dd", "None are listed.")]));
   byId("agent-url").textContent = `${publicUrl}/a2a/${agent.name}/`;

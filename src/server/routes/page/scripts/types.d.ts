@@ -1,7 +1,7 @@
 // What the proxy answers with, as far as the page reads it.
 
 type Skill = { id: string; name: string; description: string; examples: string[] };
-type Agent = { name: string; description: string; streaming: boolean; tags: string[]; skills: Skill[]; burst?: number; needs_approval?: boolean };
+type Agent = { name: string; description: string; streaming: boolean; tags: string[]; skills: Skill[]; burst?: number; needs_approval?: boolean; offline?: boolean };
 type Part = { text?: string; data?: unknown; raw?: string; url?: string; filename?: string; mediaType?: string };
 type Message = { messageId?: string; taskId?: string; contextId?: string; role?: string; parts?: Part[] };
 type Artifact = { artifactId: string; parts?: Part[] };

@@ -9,21 +9,21 @@ use super::recorder::is_stale;
 use crate::a2a::{IdMap, IdPair, RequestRefs};
 use crate::access::Identity;
 use crate::catalog::Agent;
-use crate::store::{HeldId, Holder, Link, Reader, Task, TaskId, Unavailable};
+use crate::store::{HeldId, Holder, Mapping, Reader, Task, TaskId, Unavailable};
 
 /// More than a call may name.
-const MAX_LINKS: usize = 128;
+const MAX_MAPPINGS: usize = 128;
 
 #[derive(Default)]
-pub struct Links {
+pub struct Mappings {
     pub ids: IdMap,
     /// That of the task that the call is about.
-    pub own: Option<(HeldId, Link)>,
+    pub own: Option<(HeldId, Mapping)>,
     /// Their records, if they are due for renewal.
     pub stale: Vec<Task>,
 }
 
-impl Links {
+impl Mappings {
     pub fn may_be_named(refs: &RequestRefs) -> bool {
         ids_in(refs).next().is_some()
     }
@@ -36,8 +36,8 @@ impl Links {
         refs: &RequestRefs,
     ) -> Result<Self, Unavailable> {
         let found =
-            store.find(ids_in(refs).take(MAX_LINKS).filter_map(|id| TaskId::new(id)).collect(), Vec::new()).await?;
-        let (mut links, name, owner) = (Self::default(), format!("{}/held", agent.name), owner_of(agent, identity));
+            store.find(ids_in(refs).take(MAX_MAPPINGS).filter_map(|id| TaskId::new(id)).collect(), Vec::new()).await?;
+        let (mut mappings, name, owner) = (Self::default(), format!("{}/held", agent.name), owner_of(agent, identity));
         let is_own = |holder: &Holder| {
             identity.caller.aliases.sources.are_same(&name, &holder.agent)
                 && if &*owner == NOBODY { holder.owner == owner } else { identity.is(&holder.owner) }
@@ -45,19 +45,19 @@ impl Links {
         for record in found.tasks.into_iter().filter(|it| is_own(&it.holder)) {
             match HeldId::parse(&record.id) {
                 Some(id) => {
-                    let Some(link) = store.note::<Link>(&record.holder, &record.id).await? else { continue };
-                    links.ids.tasks.push(link.task.clone());
+                    let Some(mapping) = store.note::<Mapping>(&record.holder, &record.id).await? else { continue };
+                    mappings.ids.tasks.push(mapping.task.clone());
                     if refs.task_id.as_deref() == Some(&record.id) {
-                        links.own = Some((id, link));
+                        mappings.own = Some((id, mapping));
                     }
                 }
-                None => links.ids.contexts.extend(store.note::<IdPair>(&record.holder, &record.id).await?),
+                None => mappings.ids.contexts.extend(store.note::<IdPair>(&record.holder, &record.id).await?),
             }
-            links.stale.extend(Some(record).filter(is_stale));
+            mappings.stale.extend(Some(record).filter(is_stale));
         }
         // A task stays in its context, whatever another send has since made of that id.
-        links.ids.contexts.splice(..0, links.own.iter().map(|(_, link)| link.context.clone()));
-        Ok(links)
+        mappings.ids.contexts.splice(..0, mappings.own.iter().map(|(_, mapping)| mapping.context.clone()));
+        Ok(mappings)
     }
 
     pub async fn of_task(store: &Reader, agent: &Agent, identity: &Identity, id: &str) -> Result<Self, Unavailable> {
@@ -73,7 +73,7 @@ impl Links {
 
     /// Whether the call is about a task that only the proxy has.
     pub fn is_hosted(&self) -> bool {
-        self.own.as_ref().is_some_and(|(_, link)| link.task.agents.is_none())
+        self.own.as_ref().is_some_and(|(_, mapping)| mapping.task.agents.is_none())
     }
 
     /// What is to be shown in place of the agent's task, of which `record` is the last that the proxy saw.

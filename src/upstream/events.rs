@@ -3,11 +3,11 @@
 use bytes::Bytes;
 use serde::de::IgnoredAny;
 
-use super::request::Response;
+use super::UpstreamError;
+use super::response::Response;
 use crate::a2a::sse;
 use crate::a2a::sse::Framer;
 use crate::access::Buffer;
-use crate::upstream::UpstreamError;
 
 pub struct Events {
     response: Option<Response>,
