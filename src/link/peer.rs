@@ -11,12 +11,16 @@ use super::http2::{Client, Started, explain};
 use super::{Notice, Notices, Reply, SendError, Socket, State};
 use crate::egress::Stream;
 
+const MIN_CHANGE_INTERVAL: Duration = Duration::from_millis(50);
+
 pub struct Peer {
     pub name: Arc<str>,
     slot: watch::Sender<Slot>,
     /// That of all peers.
     changed: Arc<Notify>,
 }
+
+pub struct Changes(watch::Receiver<Slot>);
 
 #[derive(Default)]
 struct Slot {
@@ -61,10 +65,8 @@ impl Peer {
         State { since: link.as_ref().map(|link| link.stamp.since), is_elsewhere, last_error: last_error.clone() }
     }
 
-    /// Resolves once a link has come or gone, or its catalog has changed, counting from this call.
-    pub fn changed(&self) -> impl Future<Output = ()> + use<> {
-        let mut changes = self.slot.subscribe();
-        async move { drop(changes.changed().await) }
+    pub fn changes(&self) -> Changes {
+        Changes(self.slot.subscribe())
     }
 
     /// It is written to one link, once.
@@ -176,6 +178,16 @@ impl Peer {
         if self.slot.send_if_modified(|slot| is_present(slot).then(|| change(slot)).is_some()) {
             self.changed.notify_one();
         }
+    }
+}
+
+impl Changes {
+    /// Resolves a moment after a link has come or gone, or its catalog has changed. Changes within that moment count as one.
+    pub async fn next(&mut self) {
+        let mut seen = self.0.clone();
+        drop(seen.changed().await);
+        tokio::time::sleep(MIN_CHANGE_INTERVAL).await;
+        self.0.mark_unchanged();
     }
 }
 

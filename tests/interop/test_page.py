@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import httpx
 import pytest
 from playwright.sync_api import Browser, Locator, Page, expect
 
-from harness import SUITE, routes
+from harness import PATIENCE_SECS, SUITE, routes
 from harness.browser import PHONE, enter_token, overflows, tab
 from harness.client import Json
 from harness.desk import Desk
@@ -328,3 +329,17 @@ def test_a_newcomer_is_told_how_to_begin(page: Page, site: str) -> None:
     )
     page.get_by_role("button", name="Say hello").click()
     expect(page.get_by_label("Message")).to_have_value("Say hello")
+
+
+def test_an_agent_whose_link_is_down_is_shown_as_offline(
+    browser: Browser, direct: Route, tmp_path: Path
+) -> None:
+    with routes.legation(routes.HUB_CONFIG, TOKEN, tmp_path) as (base, grpc_address):
+        with routes.laptop(direct, base, tmp_path):
+            routes.through_hub(direct, base, TOKEN, grpc_address)
+        deadline = time.monotonic() + PATIENCE_SECS
+        while "offline" not in httpx.get(f"{base}/agents", trust_env=False).text:
+            assert time.monotonic() < deadline
+        with tab(browser, f"{base}/#laptop.v1") as page:
+            expect(page.locator("#agents button").first).to_contain_text("offline")
+            expect(page.locator("#offline")).to_be_visible()

@@ -226,7 +226,9 @@ async fn either_end_can_be_upgraded_under_an_open_stream() {
     let agent = Mock::agent().await;
     let (mut hub, mut laptop) = linked("tasks = \"shared\"\n", &source("agents.notes", &agent.url)).await;
     for is_hub in [false, true] {
-        let (mut events, before) = (hub.stream_as(TOKEN, NOTES).await, link_of(&hub).await["since"].take());
+        let call = with_message(send_streaming("hi"), json!({ "messageId": is_hub.to_string() }));
+        let mut events = Events::open(hub.post(NOTES).bearer_auth(TOKEN).json(&call)).await;
+        let (_opening, before) = (events.next().await, link_of(&hub).await["since"].take());
         let mut old = if is_hub { &mut hub } else { &mut laptop }.upgrade().await;
         eventually("there is a new link", async || ![&before, &Value::Null].contains(&&link_of(&hub).await["since"]))
             .await;

@@ -17,8 +17,6 @@ use crate::config::Config;
 use crate::upstream::Upstream;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
-/// However often a linked peer says that it has changed.
-const MIN_LINK_INTERVAL: Duration = Duration::from_millis(50);
 
 type OnChange = Arc<dyn Fn() + Send + Sync>;
 
@@ -101,14 +99,9 @@ fn makes_same_requests(before: &Job, now: &Job) -> bool {
 
 async fn work(mut jobs: watch::Receiver<Job>, status: watch::Sender<DiscoveryStatus>, on_change: OnChange) {
     let mut round = DiscoveryRound::default();
-    let (mut retries, mut was_offline) = (None, true);
+    let (mut retries, mut link) = (None, jobs.borrow().upstream.link.as_ref().map(|link| link.changes()));
     loop {
         let job = jobs.borrow_and_update().clone();
-        let link_changed = job.upstream.link.as_ref().map(|link| link.changed());
-        // The listings say so.
-        if link_changed.is_some() && std::mem::replace(&mut was_offline, job.upstream.is_offline()) != was_offline {
-            on_change();
-        }
         let report = |round: &DiscoveryRound, outcome: Option<&Result<(), String>>| {
             if update(&status, &job, round, outcome) {
                 on_change();
@@ -137,9 +130,10 @@ async fn work(mut jobs: watch::Receiver<Job>, status: watch::Sender<DiscoverySta
         tokio::select! {
             biased;
             changed = jobs.changed() => if changed.is_err() { return } else { retries = None },
-            Some(()) = OptionFuture::from(link_changed) => {
+            Some(()) = OptionFuture::from(link.as_mut().map(|link| link.next())) => {
                 retries = None;
-                tokio::time::sleep(MIN_LINK_INTERVAL).await;
+                // The listings say whether it is offline.
+                on_change();
             }
             () = run => {}
         }

@@ -183,9 +183,9 @@ def linked(agents: Route, scratch: Path) -> Iterator[Route]:
     token = "token-for-the-hub"
     with (
         legation(HUB_CONFIG, token, scratch) as (base, grpc_address),
-        _laptop(agents, base, scratch),
+        laptop(agents, base, scratch),
     ):
-        yield _through_hub(agents, base, token, grpc_address)
+        yield through_hub(agents, base, token, grpc_address)
 
 
 @contextmanager
@@ -198,8 +198,8 @@ def linked_nginx(agents: Route, scratch: Path) -> Iterator[Route]:
         locations = locations.replace("http://127.0.0.1:8420", hub)
         (scratch / "nginx.conf").write_text(NGINX_CONFIG.format(port=port, locations=locations))
         nginx = ["nginx", "-p", str(scratch), "-e", "stderr", "-c", "nginx.conf"]
-        with running(nginx, f"{base}/readyz"), _laptop(agents, base, scratch):
-            yield _through_hub(agents, base, token, grpc_address)
+        with running(nginx, f"{base}/readyz"), laptop(agents, base, scratch):
+            yield through_hub(agents, base, token, grpc_address)
 
 
 @contextmanager
@@ -212,19 +212,19 @@ def linked_fleet(agents: Route, scratch: Path) -> Iterator[Route]:
         _redis(port, scratch),
         legation(sources, token, scratch) as (base, grpc_address),
         legation(sources, token, scratch / "holder", f'public_base_url = "{base}"') as (holder, _),
-        _laptop(agents, holder, scratch),
+        laptop(agents, holder, scratch),
     ):
-        yield _through_hub(agents, base, token, grpc_address)
+        yield through_hub(agents, base, token, grpc_address)
 
 
-def _laptop(agents: Route, hub: str, scratch: Path) -> AbstractContextManager[None]:
+def laptop(agents: Route, hub: str, scratch: Path) -> AbstractContextManager[None]:
     port, config = free_port(), scratch / "laptop/legation.toml"
     config.parent.mkdir()
     config.write_text(LAPTOP_CONFIG.format(port=port, url=hub) + agent_tables(agents))
     return running([binary(), "run", "-c", str(config)], f"http://127.0.0.1:{port}/readyz")
 
 
-def _through_hub(agents: Route, base: str, token: str, grpc_address: str) -> Route:
+def through_hub(agents: Route, base: str, token: str, grpc_address: str) -> Route:
     deadline = time.monotonic() + PATIENCE_SECS
     with http_client(base) as http:
         while len(http.get("/agents").json()["agents"]) < len(agents.urls):
