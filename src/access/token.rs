@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use secrecy::ExposeSecret;
 use sha2::{Digest, Sha256};
 
-use crate::config::{Diagnostics, Inputs, Place, Secret};
+use crate::config::{Diagnostics, Inputs, Link, Place, Secret};
 
 const HASH_PREFIX: &str = "sha256:";
 
@@ -17,9 +17,9 @@ impl TokenHash {
         Self(Sha256::digest(token).into())
     }
 
-    /// For the calls that come in by a link with this token. It has the token's fingerprint, but no token has it for a hash.
-    pub fn of_link(token: &[u8]) -> Self {
-        let Self(mut hash) = Self::of(token);
+    /// For the calls that come in by a link. No token has it for a hash.
+    pub fn of_link(link: &Link) -> Self {
+        let Self(mut hash) = Self::of(format!("{} {}", link.name, link.url).as_bytes());
         hash[31] ^= 1;
         Self(hash)
     }

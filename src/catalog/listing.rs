@@ -25,7 +25,7 @@ impl Listing {
         let public = &config.public_url;
         let agents = agents.filter_map(|agent| Some((agent, &agent.served.as_ref()?.card)));
         Document::render(&match self {
-            Self::Catalog => catalog(config, agents),
+            Self::Catalog => catalog(config, agents, &[]),
             Self::Agents => {
                 Value::from_iter([("agents", Value::from_iter(agents.map(|(agent, card)| item(agent, card, public))))])
             }
@@ -45,7 +45,12 @@ pub fn item(agent: &Agent, card: &Card, public: &PublicUrl) -> Value {
     item
 }
 
-fn catalog<'a>(config: &Config, agents: impl Iterator<Item = (&'a Agent, &'a Card)>) -> Value {
+/// `awaited` are listed though their cards have not come.
+pub(super) fn catalog<'a>(
+    config: &Config,
+    agents: impl Iterator<Item = (&'a Agent, &'a Card)>,
+    awaited: &[&str],
+) -> Value {
     let public = &config.public_url;
     let mut catalog = Card {
         name: config.catalog.name.clone(),
@@ -61,6 +66,7 @@ fn catalog<'a>(config: &Config, agents: impl Iterator<Item = (&'a Agent, &'a Car
         catalog.interfaces.push(Interface::new(public.agent(&agent.name), JSONRPC, Version::V1));
         catalog.skills.extend(card.skills.iter().map(|skill| qualified(skill, agent)));
     }
+    catalog.interfaces.extend(awaited.iter().map(|name| Interface::new(public.agent(name), JSONRPC, Version::V1)));
     finish(&catalog, config.server.require_pairing, config)
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use super::{Agent, Discovery, Document, Listing, Section};
+use super::{Agent, Discovery, Document, Listing, Section, listing};
 use crate::access::Limiters;
 use crate::config::{Caller, Config, Kind, Patterns};
 use crate::upstream::Upstream;
@@ -89,6 +89,17 @@ impl Catalog {
         }
         cache.bytes += document.body.len();
         cache.listings.entry(caller.agents.clone()).or_default()[slot].insert(document).clone()
+    }
+
+    /// With the agents whose cards have not come, as after a restart. The hub then keeps the ones that it has.
+    pub fn listing_for_hub(&self, caller: &Caller) -> Document {
+        let awaited = self.sections.iter().flat_map(|(name, section)| {
+            let own = (section.is_pending() && section.upstream.source.kind == Kind::Agent).then_some(name);
+            own.into_iter().chain(section.agents.iter().filter(|it| it.served.is_none()).map(|it| &it.name))
+        });
+        let awaited = Vec::from_iter(awaited.map(|name| &**name).filter(|name| caller.is_granted(name)));
+        let served = self.listed_for(Some(caller)).filter_map(|agent| Some((agent, &agent.served.as_ref()?.card)));
+        Document::render(&listing::catalog(&self.config, served, &awaited))
     }
 
     pub fn sections(&self) -> &BTreeMap<Arc<str>, Arc<Section>> {

@@ -67,7 +67,10 @@ pub async fn check(Check { file, strict, probe, against, format }: Check) -> Res
         ([config.breaches.lines(), config.shortfalls.lines()].concat(), old.map(|old| access::changes(&old, &config)));
     errors.extend((failing > 0).then(|| format!("{} failed the probe", counted(failing, "source"))));
     for hub in setup.hubs.values().flatten().filter(|_| probe) {
-        errors.extend(probe_hub(hub).await.err().map(|why| printable(&format!("the link {}: {why}", hub.link.name))));
+        match probe_hub(hub).await {
+            Ok(()) => writeln!(io::stderr(), "The hub of the link {} takes its token.", hub.link.name)?,
+            Err(why) => errors.push(printable(&format!("the link {}: {why}", hub.link.name))),
+        }
     }
     if strict && !warnings.is_empty() {
         errors.push(format!("--strict allows no warning, and found {}", counted(warnings.count(), "warning")));

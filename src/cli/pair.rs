@@ -11,8 +11,8 @@ use tempfile::NamedTempFile;
 
 use super::{ConfigFile, Errors, Format, block_on, direct_dialer, table, terminal};
 use crate::access::{self, link_pairing, name_pairing, pairing_event};
-use crate::config::{self, ANONYMOUS, Address, Inputs};
-use crate::egress::looks_internal;
+use crate::config::{self, ANONYMOUS, Address, Config, Inputs};
+use crate::egress::{Guard, looks_internal};
 use crate::store::{self, Pairing};
 use crate::telemetry::printable;
 use crate::upstream::HttpClient;
@@ -52,6 +52,9 @@ pub enum Pair {
         /// Where to write the token, for `token = { file = "..." }`
         #[arg(long, value_name = "FILE")]
         save: PathBuf,
+        /// If there is one, the lines for a link are made to fit it
+        #[command(flatten)]
+        file: ConfigFile,
     },
 }
 
@@ -61,7 +64,7 @@ pub fn pair(command: Pair) -> Result<(), Errors> {
             Pair::New { caller, link, file } => new(&caller, link, &file.config).await,
             Pair::List { format, file } => list(&file.config, &format).await,
             Pair::Revoke { id, file } => revoke(&id, &file.config).await,
-            Pair::With { url, code, save } => with(&url, &code, &save).await,
+            Pair::With { url, code, save, file } => with(&url, &code, &save, &file.config).await,
         }
     })
 }
@@ -72,10 +75,11 @@ async fn new(name: &str, is_link: bool, path: &Path) -> Result<(), Errors> {
     let (source, mut stderr) = (config.sources.get(peer), io::stderr());
     let dials_in = source.is_some_and(|it| it.link.is_some());
     let (holder, file) = if is_link || dials_in && !config.callers.contains_key(caller) {
-        if !config::is_valid_name(peer) || source.is_some() && !dials_in {
-            return Err(
-                format!("`{peer}` is taken by a source without `link`, or is no name of a-z, 0-9, _ and -").into()
-            );
+        if !config::is_valid_name(peer) {
+            return Err("a peer's name is up to 63 of a-z, 0-9, _ and -".to_owned().into());
+        }
+        if source.is_some() && !dials_in {
+            return Err(format!("`{peer}` is already a source without `link`; choose another name").into());
         }
         (link_pairing(peer), "hub.token")
     } else if caller == ANONYMOUS || !config.callers.get(caller).is_some_and(|it| it.enabled) {
@@ -152,7 +156,7 @@ async fn revoke(id: &str, path: &Path) -> Result<(), Errors> {
     Ok(writeln!(io::stderr(), "Revoked.")?)
 }
 
-async fn with(url: &str, code: &str, save: &Path) -> Result<(), Errors> {
+async fn with(url: &str, code: &str, save: &Path, config_path: &Path) -> Result<(), Errors> {
     let address = url
         .trim()
         .trim_end_matches("/pair")
@@ -167,6 +171,11 @@ async fn with(url: &str, code: &str, save: &Path) -> Result<(), Errors> {
     let save = &save.canonicalize().unwrap_or_else(|_| save.into());
     if save.to_string_lossy().ends_with('/') {
         return Err(format!("{} is a folder; name a file", save.display()).into());
+    }
+    let (config, name) = (config::load(config_path, None, &mut Inputs::default()).ok(), link_name(save));
+    let taken = config.as_ref().and_then(|config| config.links.get(name)).filter(|_| save.exists());
+    if taken.is_some_and(|link| link.url.join("/pair").as_ref() != Some(&address)) {
+        return Err(format!("the link `{name}` leads to another hub; name another file, such as team.token").into());
     }
     let is_token_letter = |letter: char| letter.is_ascii_alphanumeric() || "._~+/=-".contains(letter);
     if save.exists()
@@ -190,17 +199,33 @@ async fn with(url: &str, code: &str, save: &Path) -> Result<(), Errors> {
     file.persist(save).map_err(|error| unwritable(error.error))?;
     let path = toml::Value::from(printable(&std::path::absolute(save)?.to_string_lossy()));
     if reply["link"].is_string() {
-        return Ok(print_link(&address, &path)?);
+        return Ok(print_link(name, &address, &path, config.as_ref())?);
     }
     Ok(writeln!(io::stderr(), "Paired. Add this to its [peers.NAME] table:\ntoken = {{ file = {path} }}")?)
 }
 
+/// A link and its caller are named after the token's file.
+fn link_name(token_file: &Path) -> &str {
+    let stem = token_file.file_stem().and_then(|stem| stem.to_str());
+    stem.filter(|stem| config::is_valid_name(stem) && *stem != ANONYMOUS).unwrap_or("hub")
+}
+
 /// `paired_at` is the hub's `/pair`. The hub is granted nothing until its agents are named.
-fn print_link(paired_at: &Address, token_file: &toml::Value) -> io::Result<()> {
+fn print_link(name: &str, paired_at: &Address, file: &toml::Value, config: Option<&Config>) -> io::Result<()> {
     let url = format!("{}{}", paired_at.origin(), paired_at.path().trim_end_matches("/pair"));
-    writeln!(io::stderr(), "Paired. Add these lines to your config, and name the agents that the hub may call:\n")?;
-    writeln!(io::stdout(), "[links.hub]\nurl = \"{url}\"\ntoken = {{ file = {token_file} }}\ncaller = \"hub\"\n")?;
-    writeln!(io::stdout(), "[callers.hub]\nagents = []")?;
-    let Some(host) = paired_at.origin().host().filter(|host| looks_internal(host)) else { return Ok(()) };
-    writeln!(io::stdout(), "\n[egress]\nallowed_private_hosts = [\"{host}\"]")
+    let is_denied = |host: &&_| {
+        config.map_or(looks_internal(host), |it| Guard::for_peers(it).precheck(paired_at.origin()).is_err())
+    };
+    let private_host = paired_at.origin().host().filter(is_denied);
+    let lines = if config.is_some_and(|config| config.place.is_yaml()) {
+        let egress = private_host.map(|host| format!("\negress:\n  allowed_private_hosts: [\"{host}\"]"));
+        let link = format!("links:\n  {name}:\n    url: {url}\n    token: {{ file: {file} }}\n    caller: {name}");
+        format!("{link}\ncallers:\n  {name}:\n    agents: []{}", egress.unwrap_or_default())
+    } else {
+        let egress = private_host.map(|host| format!("\n\n[egress]\nallowed_private_hosts = [\"{host}\"]"));
+        let link = format!("[links.{name}]\nurl = \"{url}\"\ntoken = {{ file = {file} }}\ncaller = \"{name}\"");
+        format!("{link}\n\n[callers.{name}]\nagents = []{}", egress.unwrap_or_default())
+    };
+    writeln!(io::stderr(), "Paired. Merge these lines into your config, and name the agents that the hub may call:\n")?;
+    writeln!(io::stdout(), "{lines}")
 }

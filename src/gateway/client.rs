@@ -108,11 +108,14 @@ impl AgentClient {
     ) -> Result<Response, SendError> {
         let bucket = self.admit(plan.operation).await.map_err(SendError::Refused)?;
         self.count_request(plan, 1);
-        let Answer { status, extensions, retry_after, body } = match self.exchange(plan, recorder.as_deref_mut()).await
-        {
-            Ok(answer) => answer,
-            Err(error) => return Err(Box::pin(self.note_failure(plan, error, bucket)).await),
-        };
+        let Answer { status, extensions, retry_after, is_unsent, body } =
+            match self.exchange(plan, recorder.as_deref_mut()).await {
+                Ok(answer) => answer,
+                Err(error) => return Err(Box::pin(self.note_failure(plan, error, bucket)).await),
+            };
+        if is_unsent {
+            self.count_request(plan, -1);
+        }
         let translator = Translator::of_plan(plan, format, &self.account);
         let (content, unsettled) = match body {
             Body::Stream(frames) => {

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::a2a::{Code, Error, ProtocolError};
 use crate::access::{AuthError, Overflow, SearchesWaiting};
 use crate::egress::DialError;
-use crate::runtime::{Revocation, Stopped};
+use crate::runtime::{CallGuard, Revocation, Stopped};
 use crate::store::{NoRoom, Unavailable};
 use crate::tasks::{AttemptError, LoadError, OwnershipError};
 use crate::upstream::UpstreamError;
@@ -138,6 +138,14 @@ impl ProxyError {
     #[must_use]
     pub fn retry_after(self, wait: Duration) -> Self {
         Self { retry_after: Some(wait), ..self }
+    }
+
+    /// Whether the call has failed for want of a way to its agent, with nothing sent or held before that.
+    pub fn is_unreached(&self, guard: &CallGuard) -> bool {
+        let outcome = guard.outcome();
+        matches!(self.reason, Reason::UpstreamUnreachable | Reason::ReplicaUnreachable | Reason::EgressDenied)
+            && outcome.requests == 0
+            && !outcome.is_held
     }
 
     pub fn to_error(&self, request_id: &str) -> Error {

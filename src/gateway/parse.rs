@@ -14,7 +14,9 @@ use crate::a2a::{Code, Dialect, IdMap, Inbound, Operation, ProtocolError, ReplyF
 use crate::access::{Memory, SMALL_REQUEST_BYTES};
 use crate::catalog::Agent;
 use crate::config::{Config, Lifecycle};
+use crate::link;
 use crate::tasks::{Attempt, Mappings, Registration};
+use crate::upstream::UpstreamError;
 
 pub(super) struct Parser {
     pub agent: Arc<Agent>,
@@ -230,7 +232,14 @@ impl Parser {
     }
 
     fn plan(&self, mut request: Request<'_>, refs: &RequestRefs, always_waits: bool) -> Result<Plan, ProxyError> {
-        let endpoint = self.agent.endpoint_for(self.format.dialect).ok_or_else(ProxyError::no_card)?.clone();
+        let endpoint = self
+            .agent
+            .endpoint_for(self.format.dialect)
+            .ok_or_else(|| match self.agent.upstream.is_offline() {
+                true => UpstreamError::from(link::SendError::Down).into(),
+                false => ProxyError::no_card(),
+            })?
+            .clone();
         // Only copilot-bridge's streams hold the reply's text, and stop to ask for approval.
         let waits =
             request.operation == Operation::Send && (always_waits || !refs.returns_at_once) && refs.task_id.is_none();

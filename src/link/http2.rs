@@ -6,8 +6,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use h2::client::{ResponseFuture, SendRequest};
 use h2::{Reason, RecvStream, SendStream};
+use http::HeaderName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+/// On the refusal of a call that has not reached its agent.
+pub const UNSENT: HeaderName = HeaderName::from_static("x-legation-unsent");
 
 const MAX_CALLS: u32 = 4096;
 const CALL_WINDOW_BYTES: u32 = 256 << 10;

@@ -58,7 +58,7 @@ impl Hub {
         Ok(Self {
             link: link.clone(),
             dialer: dialer.branch(ClientTls::read(&link.tls, inputs)?, previous.map(|it| &it.dialer)),
-            credential: TokenHash::of_link(token.expose_secret().as_bytes()),
+            credential: TokenHash::of_link(link),
             token,
             state: previous.map(|it| it.state.clone()).unwrap_or_default(),
         })
@@ -69,9 +69,10 @@ impl Hub {
     }
 
     /// Whether a link that `other` has opened is one that this would open too.
-    pub fn has_same_target(&self, other: &Self) -> bool {
-        (&self.link.url, self.credential) == (&other.link.url, other.credential)
-            && self.dialer.tls.trusts_the_same(&other.dialer.tls)
+    pub fn dials_like(&self, other: &Self) -> bool {
+        self.token.expose_secret() == other.token.expose_secret()
+            && (&self.dialer.tls, &self.dialer.proxy) == (&other.dialer.tls, &other.dialer.proxy)
+            && self.link.ping_interval == other.link.ping_interval
     }
 
     pub fn address(&self) -> Option<Address> {

@@ -13,7 +13,7 @@ mod socket;
 mod state;
 
 pub use fleet::share_links;
-pub use http2::{Reply, SendError, explain, server};
+pub use http2::{Reply, SendError, UNSENT, explain, server};
 pub use hub::{DialFailure, Dialled, Hub, PATH};
 pub use peer::Peer;
 pub use peers::Peers;

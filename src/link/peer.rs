@@ -102,7 +102,7 @@ impl Peer {
                     Notice::Changed => {
                         self.change(since, |slot| slot.link.iter_mut().for_each(|it| it.stamp.version += 1))
                     }
-                    Notice::Leaving => self.end(since, "the peer has shut down"),
+                    Notice::Leaving => self.end(since, "the peer has left it"),
                     Notice::Replaced => {}
                 }
             }

@@ -28,7 +28,7 @@ const MAX_WAITING_NOTICES: usize = 8;
 pub enum Notice {
     /// To the hub: it should fetch the catalog again.
     Changed,
-    /// The sender is shutting down. Open calls go on, and new ones need another link.
+    /// The sender is shutting down, or has new settings. Open calls go on, and new ones need another link.
     Leaving,
     /// From the hub: a newer link has taken this one's place.
     Replaced,

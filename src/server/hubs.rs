@@ -19,7 +19,6 @@ use tokio::time::timeout;
 use super::http::exchange::Exchange;
 use super::routes::public;
 use crate::access::TokenHash;
-use crate::catalog::Listing;
 use crate::link::{self, Dialled, Hub, Notice, Notices, Socket};
 use crate::runtime::{SharedState, Snapshot};
 
@@ -29,6 +28,7 @@ const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
     .without_max_times();
 /// Unless the hub has refused: its agents should be back soon after the network is.
 const MAX_OUTAGE_WAIT: Duration = Duration::from_millis(1500);
+const MAX_WAIT_FOR_CARDS: Duration = Duration::from_secs(1);
 /// So that two proxies with one token do not take the link from each other all the time.
 const WAIT_IF_REPLACED: Duration = Duration::from_secs(10);
 
@@ -40,8 +40,9 @@ enum End {
 
 /// Starts a thread for the links once the config has one.
 pub async fn dial_hubs(shared: Arc<SharedState>) {
-    // Until then its catalog would lack agents, which the hub would withdraw.
-    shared.until(|now| (shared.is_ready() && !now.setup.hubs.is_empty()).then_some(())).await;
+    // Until then its catalog may lack its own peers' agents, which the hub would withdraw.
+    drop(timeout(MAX_WAIT_FOR_CARDS, shared.until(|_| shared.is_ready().then_some(()))).await);
+    shared.until(|now| (!now.setup.hubs.is_empty()).then_some(())).await;
     let start = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         thread::Builder::new().name("links".into()).spawn(move || runtime.block_on(keep_all(shared)))
@@ -104,11 +105,11 @@ async fn serve(shared: Arc<SharedState>, hub: Arc<Hub>, dialled: Dialled, ends: 
     // The hub closes it once it has heard that this proxy is leaving, and its calls have ended.
     let _awaited_by_drain = shared.detached.clone();
     let withdrawn = shared.until(|now| {
-        let now = now.setup.hub(&hub.link.name).filter(|now| now.has_same_target(&hub));
+        let now = now.setup.hub(&hub.link.name).filter(|now| now.credential == hub.credential);
         now.is_none_or(|now| now.dialer.guard.confirm(&destination).is_err()).then_some(())
     });
     let (mut calls, mut listens) = (pin!(accept_calls(&shared, hub.credential, socket)), true);
-    let (mut withdrawn, mut told) = (pin!(withdrawn), pin!(tell(&shared, &hub, &outgoing)));
+    let (mut withdrawn, mut told) = (pin!(withdrawn), pin!(tell(&shared, &hub, &outgoing, &ends)));
     let why = loop {
         tokio::select! {
             biased;
@@ -118,7 +119,7 @@ async fn serve(shared: Arc<SharedState>, hub: Arc<Hub>, dialled: Dialled, ends: 
                 notice => listens = notice.is_some(),
             },
             why = &mut calls => break why,
-            () = &mut withdrawn => break "its settings have changed".into(),
+            () = &mut withdrawn => break "it was withdrawn".into(),
             () = &mut told => {}
         }
     };
@@ -126,17 +127,28 @@ async fn serve(shared: Arc<SharedState>, hub: Arc<Hub>, dialled: Dialled, ends: 
     _ = ends.try_send(if is_replaced { End::Replaced } else { End::Lost(why) });
 }
 
-/// Tells the hub whenever its catalog here changes, and when this proxy drains. It never ends.
-async fn tell(shared: &SharedState, hub: &Hub, notices: &mpsc::Sender<Notice>) {
+/// Tells the hub whenever its catalog here changes, and when it is to make no more calls on this link. It never ends.
+async fn tell(shared: &SharedState, hub: &Hub, notices: &mpsc::Sender<Notice>, ends: &mpsc::Sender<End>) {
     let catalog = |now: &Snapshot| {
-        let identity = now.setup.callers.identify(Some(hub.credential)).ok()?;
-        Some(now.catalog.listing(Listing::Catalog, Some(&identity.caller)).etag)
+        let caller = now.setup.callers.identify(Some(hub.credential)).ok()?.caller.clone();
+        Some((now.catalog.listing_for_hub(&caller).etag, now.catalog.listed_for(Some(&caller)).count()))
     };
-    let mut known = catalog(&shared.snapshot());
-    while !shared.is_draining() {
-        known = shared.until(|now| Some(catalog(now)).filter(|now| *now != known || shared.is_draining())).await;
-        _ = notices.send(if shared.is_draining() { Notice::Leaving } else { Notice::Changed }).await;
-    }
+    let tell_changes = async {
+        let mut known = catalog(&shared.snapshot());
+        loop {
+            known = shared.until(|now| Some(catalog(now)).filter(|now| *now != known)).await;
+            _ = notices.send(Notice::Changed).await;
+        }
+    };
+    let why_leave = |now: &Snapshot| match now.setup.hub(&hub.link.name) {
+        _ if shared.is_draining() => Some("this proxy is shutting down"),
+        now => now.filter(|now| !now.dials_like(hub)).map(|_| "its settings have changed"),
+    };
+    let why = tokio::select! {
+        why = shared.until(why_leave) => why,
+        never = tell_changes => never,
+    };
+    _ = (notices.send(Notice::Leaving).await, ends.try_send(End::Lost(why.into())));
     std::future::pending().await
 }
 

@@ -17,6 +17,8 @@ pub struct Answer {
     /// The extensions that the agent says it used.
     pub extensions: Option<HeaderValue>,
     pub retry_after: Option<Duration>,
+    /// It is a linked peer's refusal, and the agent has not heard of the call.
+    pub is_unsent: bool,
     pub body: Body,
 }
 

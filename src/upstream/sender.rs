@@ -90,7 +90,8 @@ impl Sender<'_> {
         if status.is_redirection() {
             return Err(response.failure());
         }
-        let (extensions, retry_after) = (response.head.extensions.take(), response.head.retry_after);
+        let (extensions, retry_after, is_unsent) =
+            (response.head.extensions.take(), response.head.retry_after, response.head.is_unsent);
         let may_stream = status.is_success() && (operation.streams() || operation.sends());
         let is_live = response.head.is_event_stream || operation.streams() && response.head.is_text;
         let body = if may_stream && is_live && !response.head.is_encoded {
@@ -98,7 +99,7 @@ impl Sender<'_> {
         } else {
             Body::of_whole(response.collect(self.buffer).await?, may_stream)
         };
-        Ok(Answer { status, extensions, retry_after, body })
+        Ok(Answer { status, extensions, retry_after, is_unsent, body })
     }
 
     /// Each call has a connection to itself, so a caller that stalls holds up no other.
@@ -133,7 +134,7 @@ impl Sender<'_> {
         } else {
             Body::Whole(messages.only().await?)
         };
-        Ok(Answer { status: head.status, extensions, retry_after: None, body })
+        Ok(Answer { status: head.status, extensions, retry_after: None, is_unsent: false, body })
     }
 
     fn grpc_request(&self, outbound: &Outbound, credentials: &RequestCredentials<'_>) -> Option<http::Request<()>> {

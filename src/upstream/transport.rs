@@ -60,5 +60,5 @@ async fn send_over_link(
     let head = body.iter().fold(*head, |head, body| head.header(CONTENT_LENGTH, body.len())).body(());
     let head = head.map_err(|_| UpstreamError::NoLink("its link cannot carry this request's head".into()))?;
     let (head, reply) = peer.send(head, body).await?.into_parts();
-    Ok(Response::new(Head::of_http2(&head)?, Wire::Link(reply)))
+    Ok(Response::new(Head::of_link(&head)?, Wire::Link(reply)))
 }

@@ -340,6 +340,6 @@ def test_an_agent_whose_link_is_down_is_shown_as_offline(
         deadline = time.monotonic() + PATIENCE_SECS
         while "offline" not in httpx.get(f"{base}/agents", trust_env=False).text:
             assert time.monotonic() < deadline
-        with tab(browser, f"{base}/#laptop.v1") as page:
+        with tab(browser, base) as page:
             expect(page.locator("#agents button").first).to_contain_text("offline")
             expect(page.locator("#offline")).to_be_visible()

@@ -133,6 +133,7 @@ async fn one_command_on_each_side_joins_and_a_revocation_cuts_the_link() {
 async fn while_the_laptop_is_away_calls_are_not_sent_and_one_that_was_cut_off_is_not_replayed() {
     let (agent, hub) = (Worker::start().await, Proxy::start(&format!("{TESTER}{PEER}")).await);
     let cable = Cable::to(hub.files.port).await;
+    assert_not_sent(&hub.call(NOTES, &send("go")).await);
     let laptop = Proxy::start(&(link_to(&cable.url) + &private_source("agents.notes", &agent.url))).await;
     for (number, fault) in [(1, Cable::cut as fn(&Cable)), (2, Cable::freeze)] {
         until_served(&hub).await;
@@ -256,6 +257,56 @@ async fn a_newer_link_replaces_the_older_and_the_hub_may_have_a_private_authorit
             .await;
     }
     laptops[0].log_line("another proxy has opened this link").await;
+}
+
+#[tokio::test]
+async fn the_laptops_refusal_gives_its_reason_and_spends_no_key() {
+    let agent = Worker::start().await;
+    let (hub, laptop) = linked("", &private_source("agents.notes", &agent.url)).await;
+    let keyed = || Answer::of(hub.post(NOTES).bearer_auth(TOKEN).header("idempotency-key", "k").json(&send("go")));
+    laptop.lines(&["stop", "--agent", "notes", "--reason", "lunch"]).await;
+    let refused = keyed().await;
+    assert!(refused.status == 502 && refused.text.contains("lunch"), "{}", refused.text);
+    assert_eq!(laptop.files.run_beside(&["resume", "--agent", "notes"]).await.code, 0);
+    eventually("the key is taken for a new send", async || keyed().await.status == 200).await;
+    keyed().await.assert_result();
+    assert_eq!(agent.runs(), 1);
+}
+
+#[tokio::test]
+async fn a_new_token_ends_no_call_and_an_agent_that_starts_late_stays_listed() {
+    let agent = Mock::agent().await;
+    let (hub, mut laptop) = linked("tasks = \"shared\"\n", &source("agents.notes", &agent.url)).await;
+    let both = PEER.replace("\"link-token\"", "\"link-token\", \"next-token\"");
+    hub.rewrite(&format!("{TESTER}{both}tasks = \"shared\"\n")).await;
+    let mut events = hub.stream_as(TOKEN, NOTES).await;
+    laptop
+        .rewrite(&(link_to(&hub.url).replace("link-token", "next-token") + &source("agents.notes", &agent.url)))
+        .await;
+    eventually("it has dialled again", async || hub.log().matches("a peer's link is up").count() == 2).await;
+    agent.emit_update(1);
+    assert_eq!(events.next().await, Some(Mock::update(1)));
+
+    agent.fail(CARD_PATH, 503);
+    laptop.crash_and_restart().await;
+    eventually("the hub has asked", async || hub.status_of("laptop").await["agents"][0]["last_error"].is_string())
+        .await;
+    hub.call(NOTES, &send("hi")).await.text.find("NO_CARD").unwrap();
+    assert_eq!(hub.agents().await, [NOTES]);
+}
+
+#[tokio::test]
+async fn the_lines_for_a_link_fit_a_config_in_yaml() {
+    let (hub, files) = (Proxy::start(TESTER).await, Workspace::new());
+    let code = hub.files.run_beside(&["pair", "new", "--link", "laptop"]).await.stdout;
+    files.write("a.yaml", "log:\n  access: false\n");
+    let paired =
+        files.run_beside(&["pair", "with", &hub.url, "--code", &code, "--save", "team.token", "-c", "a.yaml"]).await;
+    let checked = files.write("a.yaml", &paired.stdout).run(&["check", "--strict", "-c", "a.yaml"]);
+    assert!(checked.code == 0 && paired.stdout.contains("caller: team"), "{}{}", paired.stdout, checked.stderr);
+    let other =
+        files.run(&["pair", "with", "http://127.0.0.1:9", "--code", "a", "--save", "team.token", "-c", "a.yaml"]);
+    assert!(other.stderr.contains("leads to another hub"), "{}", other.stderr);
 }
 
 #[tokio::test]

@@ -29,8 +29,8 @@ impl Link {
     ) -> Result<Option<Self>, Diagnostic> {
         let (url, caller) = (entry.url.0, aliases.callers.resolve(&entry.caller).into_owned());
         let is_enabled = entry.enabled.unwrap_or(true);
-        if url.origin().host().is_none() || url.target().contains('?') {
-            return Err(place.at("url").says("this is the hub's http or https URL, without a query"));
+        if url.origin().host().is_none() || url.target().contains('?') || url.folder() == "/link" {
+            return Err(place.at("url").says("this is the hub's public http or https URL, without a query or /link"));
         }
         if entry.token.expires.is_some() {
             return Err(place.at("token").says("`expires` belongs in the hub's `link.tokens`"));

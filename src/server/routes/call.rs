@@ -22,7 +22,7 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>, route:
     let (mut format, shape) = (route.reply_format(), route.result_shape());
     let reserved = match prepare(exchange, &snapshot, route, &mut format).await {
         Ok(reserved) => reserved,
-        Err(error) => return Box::pin(encode::refuse(exchange, &format, error)).await,
+        Err(error) => return Box::pin(encode::refuse_unsent(exchange, &format, error)).await,
     };
     // From here the call may wait for long. Its guard follows the config in place of the snapshot.
     let (guard, heartbeat) = (reserved.guard(), snapshot.setup.config.server.heartbeat_secs.duration());
@@ -44,6 +44,9 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>, route:
                     gateway::end_stream(exchange.shared, guard.clone(), &format, relay, relayed.is_err()).await;
                 }
             }
+        }
+        Some(Err(error)) if error.is_unreached(&guard) => {
+            Box::pin(encode::refuse_unsent(exchange, &format, error)).await
         }
         Some(Err(error)) => Box::pin(encode::refuse(exchange, &format, error)).await,
         None => {}

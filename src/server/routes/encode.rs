@@ -7,7 +7,8 @@ use http::{HeaderName, StatusCode};
 use crate::a2a::sse;
 use crate::a2a::{Binding, Dialect, Error, Operation, ReplyFormat, Version};
 use crate::a2a::{grpc, jsonrpc, rest};
-use crate::gateway::{Content, ProxyError, Response, ResponseItem};
+use crate::gateway::{Content, ProxyError, Reason, Response, ResponseItem};
+use crate::link;
 use crate::server::http::exchange::{Exchange, Gone, JSON};
 use crate::server::http::head::Head;
 
@@ -37,6 +38,21 @@ pub async fn refuse(exchange: &mut Exchange<'_>, format: &ReplyFormat, refusal: 
         ResponseItem::Error(error, None),
     )
     .await;
+}
+
+/// For a call that certainly has not reached its agent. A hub is told so, and may then take a repeat of it for a new send.
+pub async fn refuse_unsent(exchange: &mut Exchange<'_>, format: &ReplyFormat, refusal: ProxyError) {
+    if exchange.credential.is_none() {
+        return refuse(exchange, format, refusal).await;
+    }
+    let mut error = exchange.note(&refusal);
+    // To a hub, that status would mean a fault in its own credential, and its caller would not learn the reason.
+    if error.code.status(Binding::Rest) == StatusCode::FORBIDDEN {
+        let message = format!("the agent's own deployment refuses the call: {}", refusal.message);
+        error = ProxyError::new(Reason::UpstreamRefused, message).to_error(exchange.record.id.as_str());
+    }
+    let head = error_head(&error, format).retry_after(refusal.retry_after).with_text(link::UNSENT, "true");
+    whole(exchange, head, format, ResponseItem::Error(error, None)).await;
 }
 
 pub async fn whole(exchange: &mut Exchange<'_>, head: Head, format: &ReplyFormat, item: ResponseItem) {

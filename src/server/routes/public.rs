@@ -87,20 +87,22 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>) {
 
 /// For a hub. It gets its caller's catalog and agents, and learns of nothing else.
 pub async fn answer_hub(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>) {
-    let (setup, uri) = (&snapshot.setup, exchange.request().uri.clone());
-    let is_granted = |name| {
-        let identity = exchange.credential.and_then(|credential| setup.callers.identify(Some(*credential)).ok());
-        identity.is_some_and(|it| it.caller.is_granted(&setup.config.aliases.sources.resolve(name)))
+    let (config, uri) = (&snapshot.setup.config, exchange.request().uri.clone());
+    let principal = match exchange.authenticate(&snapshot).await {
+        Ok(principal) => principal,
+        Err(refusal) => return exchange.refuse(refusal, &[]).await,
     };
-    match Route::under(setup.config.public_url.prefix(), uri.path()) {
-        Some(Route::Listing(Listing::Catalog)) => answer(exchange, snapshot).await,
-        Some(Route::Card(Some(name)) | Route::Call(name) | Route::Rest(name, _)) if is_granted(name) => {
+    match (Route::under(config.public_url.prefix(), uri.path()), principal.caller()) {
+        (Some(Route::Listing(Listing::Catalog)), Some(caller)) => {
+            exchange.record.operation = "GetCatalog";
+            documents::serve(exchange, snapshot.catalog.listing_for_hub(caller), None, true, &config.public_url).await
+        }
+        (Some(Route::Card(Some(name)) | Route::Call(name) | Route::Rest(name, _)), Some(caller))
+            if caller.is_granted(&config.aliases.sources.resolve(name)) =>
+        {
             answer(exchange, snapshot).await
         }
-        _ => {
-            let refusal = exchange.authenticate(&snapshot).await.err().unwrap_or_else(ProxyError::no_such_agent);
-            exchange.refuse(refusal, &[]).await
-        }
+        _ => exchange.refuse(ProxyError::no_such_agent(), &[]).await,
     }
 }
 

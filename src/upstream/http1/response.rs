@@ -14,6 +14,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::hop;
 use crate::a2a::sse;
+use crate::link;
 use crate::upstream::UpstreamError;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -42,6 +43,8 @@ pub struct Head {
     pub etag: Option<HeaderValue>,
     pub last_modified: Option<HeaderValue>,
     pub chunked: bool,
+    /// A linked peer says that the call has not reached its agent.
+    pub is_unsent: bool,
     closes: bool,
 }
 
@@ -63,14 +66,14 @@ impl Head {
     }
 
     /// HTTP/2 marks a body's end itself, as chunks do.
-    pub fn of_http2(parts: &http::response::Parts) -> Result<Self, UpstreamError> {
+    pub fn of_link(parts: &http::response::Parts) -> Result<Self, UpstreamError> {
         let headers = parts.headers.iter().map(|(name, value)| Header { name: name.as_str(), value: value.as_bytes() });
         let (headers, mut head) = (Vec::from_iter(headers), Self { status: parts.status, ..Self::default() });
         headers
             .iter()
             .try_for_each(|header| head.note(header, &headers))
             .ok_or(UpstreamError::Malformed("badly framed"))?;
-        Ok(Self { chunked: true, ..head })
+        Ok(Self { chunked: true, is_unsent: parts.headers.contains_key(link::UNSENT), ..head })
     }
 
     /// `None` if the header leaves the body's end in doubt.
