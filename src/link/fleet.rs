@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use tokio::time::{sleep, timeout};
 
-use super::http2::Client;
+use super::http2::{Client, explain};
 use super::peer::Stamp;
 use super::pipe::{Ends, Inlet, Kind, Message};
 use super::{Peers, relay};
@@ -119,7 +119,10 @@ impl Session {
             let pipe = fastrand::u64(..);
             let (stream, inlet) = Ends { pipe, ..ends }.connect(&self.store, true);
             let Ok((client, connection)) = Client::open(stream).await else { return };
-            tokio::spawn(connection);
+            tokio::spawn(async {
+                let why = explain(connection.await.as_ref().copied());
+                tracing::info!(why, "the way to another proxy's links has ended");
+            });
             proxy.pipes.insert(pipe, inlet);
             proxy.client = Some((pipe, client));
         }

@@ -57,6 +57,8 @@ pub fn server() -> h2::server::Builder {
     builder.max_header_list_size(MAX_HEADER_BYTES).data_frame_budget(MAX_FRAME_OVERHEAD_BYTES);
     // Many callers may leave at once, which the library would take for an attack.
     builder.max_concurrent_streams(MAX_CALLS).max_pending_accept_reset_streams(MAX_CALLS as usize);
+    // It counts these over a connection's whole life, and a link's may be months.
+    builder.max_local_error_reset_streams(None);
     builder
 }
 
@@ -68,6 +70,7 @@ impl Client {
         let mut builder = h2::client::Builder::new();
         builder.initial_window_size(CALL_WINDOW_BYTES).initial_connection_window_size(CONNECTION_WINDOW_BYTES);
         builder.max_header_list_size(MAX_HEADER_BYTES).data_frame_budget(MAX_FRAME_OVERHEAD_BYTES).enable_push(false);
+        builder.max_local_error_reset_streams(None);
         let (sender, connection) = builder.handshake(stream).await?;
         Ok((Self { sender, room: Arc::new(Semaphore::new(MAX_CALLS as usize)) }, connection))
     }

@@ -61,7 +61,10 @@ async fn copy(mut from: RecvStream, mut to: SendStream<Bytes>) -> Option<()> {
         };
         let Some(chunk) = chunk else { return to.send_data(Bytes::new(), true).ok() };
         let length = chunk.len();
-        write_body(&mut to, chunk, false, None).await.ok()?;
+        // The library ends a connection after a hundred empty frames that do not end their stream.
+        if length > 0 {
+            write_body(&mut to, chunk, false, None).await.ok()?;
+        }
         from.flow_control().release_capacity(length).ok()?;
     }
 }

@@ -65,6 +65,10 @@ impl Response {
                 None => break buffer.freeze(),
             }
         };
+        if let Wire::Link(reply) = &mut self.wire {
+            // Its end may come after its last byte, and to leave before that would cancel it.
+            drop(reply.chunk().await);
+        }
         self.finish();
         match (body, decoded) {
             (body, None) => Ok(body),

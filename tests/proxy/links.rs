@@ -356,12 +356,17 @@ async fn any_proxy_of_a_fleet_uses_the_link_that_another_holds() {
     let text = "long ".repeat(1 << 20);
     other.call(NOTES, &send(&text)).await.assert_result();
     assert!(agent.last_call().json["params"]["message"]["parts"][0]["text"] == *text);
+    // More than the odd frames that the HTTP/2 library puts up with on one connection.
+    for _ in 0..300 {
+        other.call(NOTES, &send("hi")).await.assert_result();
+    }
     let (mut events, dropped) = (other.stream_as(TOKEN, NOTES).await, other.stream_as(TOKEN, NOTES).await);
     drop(dropped);
     agent.until_open_calls(1).await;
     agent.emit_update(1);
     assert_eq!(events.next().await, Some(Mock::update(1)));
 
+    assert!(!other.log().contains("has ended"), "{}", other.log());
     redis.kill();
     events.assert_ends_with("UPSTREAM_INVALID").await;
     until_offline(&other).await;
