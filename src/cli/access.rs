@@ -234,7 +234,7 @@ fn admits(config: &Config, caller: &Caller, digits: usize) -> Vec<String> {
     });
     let links = config.links.values().filter(|link| link.caller == *caller.name);
     let links = links.map(|link| format!("whoever calls through the hub at {}", link.url));
-    tokens.into_iter().chain(jwts).chain(links).chain(["whoever has been paired as it".into()]).collect()
+    tokens.into_iter().chain(jwts).chain(links).chain(["any token from pairing".into()]).collect()
 }
 
 /// What its peers are published by, so that the other config is asked about the same agents.

@@ -26,7 +26,7 @@ pub struct Check {
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
-    /// Also contact every published source, and fail if one does
+    /// Also contact every published source and hub, and exit with 1 if any fails
     #[arg(long)]
     probe: bool,
     /// Show who gains and who loses what, since this earlier config
@@ -68,7 +68,7 @@ pub async fn check(Check { file, strict, probe, against, format }: Check) -> Res
     errors.extend((failing > 0).then(|| format!("{} failed the probe", counted(failing, "source"))));
     for hub in setup.hubs.values().flatten().filter(|_| probe) {
         match probe_hub(hub).await {
-            Ok(()) => writeln!(io::stderr(), "The hub of the link {} takes its token.", hub.link.name)?,
+            Ok(()) => writeln!(io::stderr(), "Link `{}`: the hub accepts its token.", hub.link.name)?,
             Err(why) => errors.push(printable(&format!("the link {}: {why}", hub.link.name))),
         }
     }

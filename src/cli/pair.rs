@@ -98,7 +98,7 @@ async fn new(name: &str, is_link: bool, path: &Path) -> Result<(), Errors> {
     }
     writeln!(
         stderr,
-        "Within 10 minutes, your partner runs this line, or POSTs the code as X-Pairing-Code to {url}/pair:"
+        "Within 10 minutes, the other side runs this line, or POSTs the code as X-Pairing-Code to {url}/pair:"
     )?;
     writeln!(stderr, "  legation pair with {url} --code {code} --save {file}")?;
     Ok(writeln!(io::stdout(), "{code}")?)
@@ -201,7 +201,10 @@ async fn with(url: &str, code: &str, save: &Path, config_path: &Path) -> Result<
     if reply["link"].is_string() {
         return Ok(print_link(name, &address, &path, config.as_ref())?);
     }
-    Ok(writeln!(io::stderr(), "Paired. Add this to its [peers.NAME] table:\ntoken = {{ file = {path} }}")?)
+    Ok(writeln!(
+        io::stderr(),
+        "Paired. The token is saved. To make that proxy a peer of yours, put this in its [peers.NAME] table:\ntoken = {{ file = {path} }}"
+    )?)
 }
 
 /// A link and its caller are named after the token's file.

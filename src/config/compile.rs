@@ -200,6 +200,7 @@ fn reviewed(config: Config, expectations: &[ExpectEntry]) -> Config {
             expectation,
             &config.place.at(&format!("expect.{number}")),
             (callers, aliases, &agents),
+            sources,
             failures,
         );
     }

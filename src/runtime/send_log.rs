@@ -47,8 +47,9 @@ impl SendLog {
             bytes_out: outcome.reply_bytes as i64,
             ..Tally::default()
         });
-        // The record of a new task is the history of its send.
-        if !(self.is_recorded && self.starts_task && outcome.task_id.is_some()) {
+        // The record of a new task is the history of its send. A held one has a record even if the agent names no task.
+        let has_record = if outcome.task_id.is_some() { self.is_recorded } else { self.sender.held_as.is_some() };
+        if !(self.starts_task && has_record) {
             self.store.activity.note_send(&SendEvent {
                 at: self.at,
                 sender: self.sender,

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::activity::Waiting;
 use super::backend::{Change, Count, Log};
-use super::{Event, Holder, Reader, Store, Tally, TaskId, Unavailable};
+use super::{Event, Holder, Reader, Store, Tally, Task, TaskId, Unavailable};
+use crate::a2a::State;
 
 pub const USAGE_DAYS: i64 = 100;
 /// The group of counts that says when each was last used.
@@ -49,7 +50,11 @@ impl Reader {
             }
             None => self.backend.sent(holders, since, limit).await?,
         };
-        Ok(tasks.iter().map(Event::of_task).collect())
+        let is_unsent = |task: &&Task| {
+            let is_held = task.sender.and_then(|it| it.held_as).is_some_and(|id| id.task_id() == task.id);
+            is_held && [State::SUBMITTED, State::REJECTED, State::CANCELED].contains(&task.state)
+        };
+        Ok(tasks.iter().filter(|task| !is_unsent(task)).map(Event::of_task).collect())
     }
 
     /// All but the sends that made a task on record.

@@ -127,6 +127,8 @@ fn check_fails_on_a_broken_expectation_and_on_a_rule_that_cannot_work() {
         (expect("anonymous", "may_not = [\"*\"]"), ""),
         (expect("ci", "may = [\"team.deploy\"]"), "legation.toml:37: expect.2.may: `ci` may not send to `team.deploy`"),
         (expect("ci", "may = [\"note\"]"), "`note` is not a published agent"),
+        (expect("ci", "may_not = [\"taem\"]"), "`taem` is not a published agent"),
+        (expect("ci", "may_not = [\"team.shell\"]"), ""),
         (expect("cj", "may_not = [\"notes\"]"), "`cj` is not a caller"),
         (
             expect("staff", "may_not = [\"*-shell\"]"),

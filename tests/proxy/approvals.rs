@@ -502,3 +502,23 @@ async fn a_repeat_waits_with_the_first_and_tells_the_truth_and_an_ended_task_tak
     follow_up.assert_refused(200, "UNSUPPORTED_OPERATION");
     until_state(&proxy, &task, "COMPLETED").await;
 }
+
+#[tokio::test]
+async fn the_history_has_one_send_for_each_that_reached_the_agent() {
+    let agent = Worker::start().await;
+    let proxy = Proxy::start(&config(&agent.url, "")).await;
+    agent.release();
+    for (text, decision, state) in
+        [("chat", "approve", "COMPLETED"), ("go", "deny", "REJECTED"), ("go", "approve", "COMPLETED")]
+    {
+        let task = hold(&proxy, &later(text)).await;
+        decide(&proxy, decision).await;
+        until_state(&proxy, &task, state).await;
+    }
+    hold(&proxy, &later("waits")).await;
+    proxy.signal(nix::sys::signal::Signal::SIGTERM);
+    proxy.log_line("stopped").await;
+    let history = proxy.lines(&["history"]).await;
+    let sends = Vec::from_iter(history.iter().filter(|it| it["event"] == "send").map(|it| &it["state"]));
+    assert_eq!(sends, ["completed", "completed"], "{history:?}");
+}

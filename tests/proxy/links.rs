@@ -151,7 +151,8 @@ async fn while_the_laptop_is_away_calls_are_not_sent_and_one_that_was_cut_off_is
     laptop.signal(Signal::SIGKILL);
     until_offline(&hub).await;
     assert_not_sent(&hub.call(NOTES, &send("go")).await);
-    assert!(hub.get(CATALOG_PATH).await.json["skills"][0]["tags"].to_string().contains("offline"));
+    let tags = async || hub.get(CATALOG_PATH).await.json["skills"][0]["tags"].to_string();
+    eventually("the catalog says so", async || tags().await.contains("offline")).await;
     assert_eq!(
         (&hub.status_of("laptop").await["state"], &link_of(&hub).await["state"]),
         (&json!("down"), &json!("down"))

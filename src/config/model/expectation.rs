@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::possible::is_glob;
 use crate::config::file::review::ExpectEntry;
-use crate::config::{ANONYMOUS, Aliases, Caller, Diagnostics, Patterns, Place, Scope};
+use crate::config::{ANONYMOUS, Aliases, Caller, Diagnostics, Patterns, Place, Scope, Source};
 
 /// Each kind of failure has its own consequence.
 pub struct Failures<'a> {
@@ -21,6 +21,7 @@ pub fn check(
     ExpectEntry { caller: name, may, may_read, may_not }: &ExpectEntry,
     place: &Place,
     (callers, aliases, agents): (&BTreeMap<String, Arc<Caller>>, &Aliases, &[String]),
+    sources: &BTreeMap<String, Arc<Source>>,
     Failures { breaches, shortfalls, warnings }: Failures<'_>,
 ) {
     let caller = callers.get(&*aliases.callers.resolve(name));
@@ -52,7 +53,9 @@ pub fn check(
     }
     for (entry, named) in named_by(may_not, agents, aliases) {
         if named.is_empty() {
-            warnings.push(
+            // One that is defined may be published later. Any other name is a slip, and guards nothing.
+            let source = aliases.sources.resolve(entry.split('.').next().unwrap_or(entry));
+            if is_glob(&source) || sources.contains_key(&*source) { &mut *warnings } else { &mut *shortfalls }.push(
                 place
                     .at("may_not")
                     .says(format_args!("`{entry}` is not a published agent"))
