@@ -77,6 +77,10 @@ impl Answer {
 
     /// Ends the answer with whatever else the task has.
     pub fn add_task(&mut self, task: &Object<'_>) {
+        // One that was streamed and that the task lacks is a piece of another, even if it came whole.
+        let is_kept =
+            |id: &str| text::objects(task, "artifacts").any(|it| it.text("artifactId").unwrap_or_default() == id);
+        self.artifacts.iter_mut().for_each(|known| known.came_in_pieces |= !is_kept(&known.id));
         text::objects(task, "artifacts").for_each(|artifact| self.add_artifact(artifact, false));
         let message = task.object("status").and_then(|status| status.object("message"));
         let message = message.filter(|_| State::of(task).is_none_or(State::is_settled));
