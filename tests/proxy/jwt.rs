@@ -360,7 +360,7 @@ async fn one_subject_approves_anothers_send_which_outlives_its_token_but_not_its
 
     provider.serve("/keys", json!({ "keys": [Key::new("k2").public()] }));
     proxy.crash_and_restart().await;
-    let history = ["history", "--task", second.as_str().unwrap()];
-    eventually("it is rejected", async || proxy.lines(&history).await.iter().any(|it| it["state"] == "rejected")).await;
+    let is_rejected = |event: &Value| event["task_id"] == second && event["state"] == "rejected";
+    eventually("it is rejected", async || proxy.lines(&["history"]).await.iter().any(is_rejected)).await;
     assert_eq!(agent.calls().len(), 1);
 }
