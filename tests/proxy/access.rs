@@ -171,6 +171,7 @@ async fn a_reload_may_take_away_what_is_expected_but_not_give_what_is_forbidden(
 }
 
 #[test]
+#[ignore = "needs git"]
 fn the_example_workflow_writes_the_difference_and_fails_on_a_breach() {
     let (workflow, config) =
         (include_str!("../../examples/review/workflow.yaml"), include_str!("../../examples/review/legation.toml"));
