@@ -19,7 +19,7 @@ spec:
       containers:
         - name: redis
           image: redis:7
-          # docs/fleet.md gives the reason for each setting.
+          # docs/reference/redis.md gives the reason for each setting.
           args:
             [--requirepass, $(REDIS_PASSWORD), --appendonly, "yes", --appendfsync, always,
              --maxmemory, 1gb, --maxmemory-policy, noeviction]

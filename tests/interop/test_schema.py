@@ -20,7 +20,7 @@ def validator() -> Draft7Validator:
 
 def test_every_config_in_the_examples_and_the_manual_is_valid() -> None:
     texts = [path.read_text() for path in ROOT.glob("examples/*/legation.toml")]
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
         texts += re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL)
     assert len(texts) > 10
     schema = validator()

@@ -1,4 +1,4 @@
-//! The file format, as operators write it. `docs/configuration.md` is its manual.
+//! The file format, as operators write it. `docs/reference/configuration.md` is its manual.
 
 use std::net::SocketAddr;
 

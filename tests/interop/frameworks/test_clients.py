@@ -42,4 +42,4 @@ def test_wrong_token(caller: str, proxy: str, tmp_path: Path) -> None:
 def test_the_manual_shows_the_client(caller: str) -> None:
     [source] = (SUITE / "frameworks/clients").glob(f"{caller}_client.*")
     _heading, _, lines = source.read_text().partition("\n\n")
-    assert lines in (SUITE.parents[1] / "docs/frameworks.md").read_text()
+    assert lines in (SUITE.parents[1] / "docs/how-to/frameworks.md").read_text()

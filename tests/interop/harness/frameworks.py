@@ -29,7 +29,7 @@ ENVIRONMENT = (
     "no_proxy=127.0.0.1",
 )
 
-# The least that serves an agent, as in docs/frameworks.md.
+# The least that serves an agent, as in docs/how-to/frameworks.md.
 PROXY_CONFIG = """
 [server]
 listen = "127.0.0.1:{port}"

@@ -1,4 +1,4 @@
-"""Calls the agent `echo` with Agno. docs/frameworks.md shows the lines below."""
+"""Calls the agent `echo` with Agno. docs/how-to/frameworks.md shows the lines below."""
 
 import asyncio
 import os

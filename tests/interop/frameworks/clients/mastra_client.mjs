@@ -1,4 +1,4 @@
-// Calls the agent `echo` with Mastra. docs/frameworks.md shows the lines below.
+// Calls the agent `echo` with Mastra. docs/how-to/frameworks.md shows the lines below.
 
 import { A2AAgent } from "@mastra/core/a2a";
 

@@ -1,4 +1,4 @@
-"""Calls the agent `echo` with Strands. docs/frameworks.md shows the lines below."""
+"""Calls the agent `echo` with Strands. docs/how-to/frameworks.md shows the lines below."""
 
 import os
 
