@@ -101,3 +101,7 @@ pub struct Skill {
     pub input_modes: Vec<String>,
     pub output_modes: Vec<String>,
 }
+
+fn retain(object: Option<&mut Value>, keeps: impl Fn(&str, &Value) -> bool) {
+    object.and_then(Value::as_object_mut).into_iter().for_each(|object| object.retain(|key, value| keeps(key, value)));
+}

@@ -6,6 +6,8 @@ use a2a_pb::protojson::AgentCard;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::retain;
+
 /// The fields that a signature covers, and the bytes that were signed for them.
 pub struct Payload {
     pub card: Value,
@@ -61,10 +63,6 @@ fn unsigned(card: &Value) -> Option<Value> {
     let mut card = card.as_object()?.clone();
     card.shift_remove("signatures");
     Some(card.into())
-}
-
-fn retain(object: Option<&mut Value>, keeps: impl Fn(&str, &Value) -> bool) {
-    object.and_then(Value::as_object_mut).into_iter().for_each(|object| object.retain(|key, value| keeps(key, value)));
 }
 
 /// From the inside out.

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Card, Extension, Interface, JSONRPC, Skill};
+use super::{Card, Extension, Interface, JSONRPC, Skill, retain};
 use crate::a2a::Version;
 
 /// The ways to authenticate, of which any one will do.
@@ -82,10 +82,10 @@ impl Card {
             }
             Version::V03 => &["supportedInterfaces", "securityRequirements"],
         };
-        retain(&mut card, |key| key != "legationVia" && !foreign.contains(&key));
-        retain(&mut card["capabilities"], |key| is_v1 || key != "extendedAgentCard");
+        retain(Some(&mut card), |key, _| key != "legationVia" && !foreign.contains(&key));
+        retain(card.get_mut("capabilities"), |key, _| is_v1 || key != "extendedAgentCard");
         for (name, ..) in &security.schemes {
-            retain(&mut card["securitySchemes"][name], |key| key.ends_with("SecurityScheme") == is_v1);
+            retain(card["securitySchemes"].get_mut(name), |key, _| key.ends_with("SecurityScheme") == is_v1);
         }
         card
     }
@@ -96,10 +96,6 @@ impl Card {
         let is_v03 = |it: &&Interface| it.has_binding(JSONRPC) && it.version() == Some(Version::V03);
         self.interfaces.iter().find(is_v03).or(Some(first))
     }
-}
-
-fn retain(object: &mut Value, keeps: impl Fn(&str) -> bool) {
-    object.as_object_mut().into_iter().for_each(|object| object.retain(|key, _| keeps(key)));
 }
 
 fn interface(interface: &Interface) -> Value {

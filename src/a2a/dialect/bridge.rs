@@ -30,9 +30,7 @@ fn send(operation: Operation, params: &mut Object<'_>) -> Result<(), ProtocolErr
     params.supply("configuration", || Json::Object(Object::default()));
     v03::write::params(operation, params)?;
     params.edit("configuration", |configuration| {
-        if configuration.take_flag("blocking")? == Some(false) {
-            configuration.set("returnImmediately", Json::flag(true));
-        }
+        v03::read::blocking(configuration)?;
         // It ignores the message's task id, and would start a new task instead of answering one.
         task_id.into_iter().for_each(|id| configuration.set("taskId", id));
         configuration.respell("taskId");

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::a2a::card::Card;
 use crate::a2a::json::{Json, Object, Strictness};
 use crate::a2a::model::refs::checked;
-use crate::a2a::{Inbound, Operation, ProtocolError, State};
+use crate::a2a::{Inbound, Operation, ProtocolError, State, repair};
 
 /// Reads `{"message": text or a Message, "contextId"?, "taskId"?}` as a send.
 pub fn read_send(body: &[u8], operation: Operation, returns_at_once: bool) -> Result<Inbound, ProtocolError> {
@@ -18,8 +18,7 @@ pub fn read_send(body: &[u8], operation: Operation, returns_at_once: bool) -> Re
         }
         _ => return Err(ProtocolError::invalid_params("`message` must be a text or an A2A message")),
     };
-    message.supply("messageId", || Json::string(&format!("{:032x}", fastrand::u128(..))));
-    message.supply("role", || Json::raw(r#""ROLE_USER""#));
+    repair::complete_message(&mut message);
     for key in ["contextId", "taskId"] {
         checked(&params, key)?;
         params.take(key).map_or(Ok(()), |id| message.absorb(Object::from([(key, id)])))?;

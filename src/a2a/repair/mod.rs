@@ -14,7 +14,7 @@ mod surrogates;
 
 pub(super) use check::is_correct;
 pub use error::{explanation, is_keep_alive, is_no_route, read_error};
-pub(super) use request::complete_request;
+pub(super) use request::{complete_message, complete_request};
 pub(super) use result::{complete_result, tag_result};
 pub use stack_trace::drop_stack_trace;
 pub use stream::{Event, StreamKind, StreamRepair};

@@ -24,6 +24,16 @@ pub fn complete_request(params: &mut Object<'_>, version: Version) -> bool {
     has_changed
 }
 
+/// A2A 1.0 requires the id and the role, which other callers leave out.
+pub fn complete_message(message: &mut Object<'_>) {
+    message.supply("messageId", new_message_id);
+    message.supply("role", || Json::raw(r#""ROLE_USER""#));
+}
+
+pub(super) fn new_message_id<'a>() -> Json<'a> {
+    Json::string(&format!("{:032x}", fastrand::u128(..)))
+}
+
 /// ProtoJSON allows a number in quotes.
 fn unquote_length(holder: &mut Object<'_>) -> bool {
     let length = holder.text("historyLength").and_then(|length| length.parse::<u32>().ok());

@@ -2,6 +2,7 @@
 
 use chrono::SecondsFormat;
 
+use super::request::new_message_id;
 use super::surrogates;
 use crate::a2a::json::{Json, Object};
 use crate::a2a::model::task_update::EVENT_KEYS;
@@ -151,7 +152,7 @@ fn whole_message(it: &mut Object<'_>) -> Repaired {
 }
 
 fn message(message: &mut Object<'_>) -> Repaired {
-    message.supply("messageId", || Json::string(&format!("{:032x}", fastrand::u128(..))));
+    message.supply("messageId", new_message_id);
     message.set("role", Json::raw(if is_from_agent(message) { r#""ROLE_AGENT""# } else { r#""ROLE_USER""# }));
     parts(message)
 }

@@ -1,11 +1,12 @@
 //! Asks a server that has no card at its root which agents it has. A list counts by its shape.
 
 use futures_util::future::join_all;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::utf8_percent_encode;
 use serde_json::Value;
 
 use super::inspect::Inspector;
 use super::location::Location;
+use crate::a2a::rest::SEGMENT;
 use crate::config::Address;
 use crate::upstream::UpstreamError;
 
@@ -24,8 +25,6 @@ const LISTS: [(&str, Option<&str>, &str); 6] = [
     // ADK's `api_server`.
     ("/list-apps", None, "/a2a"),
 ];
-
-const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 pub struct Listed {
     /// Its id and what else the server calls it, each as a URL would spell it.

@@ -7,6 +7,7 @@ use http::StatusCode;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+pub use request::SEGMENT;
 pub(super) use request::{read_params, write_request};
 pub use route::Route;
 

@@ -8,7 +8,8 @@ use crate::a2a::json::{Json, Object, Strictness, same_key};
 use crate::a2a::model::refs::checked;
 use crate::a2a::{Operation, Outbound, ProtocolError, Version};
 
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+/// What is escaped in one segment of a path: all that RFC 3986 does not call unreserved.
+pub const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 pub fn read_params<'a>(route: &Route, body: &'a [u8]) -> Result<Object<'a>, ProtocolError> {
     let mut params = match body.trim_ascii() {
@@ -97,5 +98,5 @@ fn segment(key: &str, id: &str) -> Result<String, ProtocolError> {
             "`{key}` is missing, or cannot be one segment of an HTTP+JSON path"
         )));
     }
-    Ok(format!("/{}", utf8_percent_encode(id, ESCAPED)))
+    Ok(format!("/{}", utf8_percent_encode(id, SEGMENT)))
 }

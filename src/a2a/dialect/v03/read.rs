@@ -2,14 +2,13 @@
 
 use super::{FILE_KEYS, KINDS, WRAPPED_DATA};
 use crate::a2a::json::{Json, Object, Strictness};
-use crate::a2a::{Operation, ProtocolError, State};
+use crate::a2a::{Operation, ProtocolError, State, repair};
 
 pub fn params(operation: Operation, params: &mut Object<'_>) -> Result<(), ProtocolError> {
     match operation {
         Operation::Send | Operation::SendStreaming => {
             params.edit("message", |it| {
-                it.supply("messageId", || Json::string(&format!("{:032x}", fastrand::u128(..))));
-                it.supply("role", || Json::raw(r#""ROLE_USER""#));
+                repair::complete_message(it);
                 message(it)
             })?;
             params.edit("configuration", configuration)?;
@@ -131,11 +130,16 @@ fn unwrap_data(part: &mut Object<'_>) -> Option<()> {
 }
 
 fn configuration(configuration: &mut Object<'_>) -> Result<(), ProtocolError> {
+    blocking(configuration)?;
+    configuration.rename("pushNotificationConfig", "taskPushNotificationConfig");
+    configuration.edit("taskPushNotificationConfig", webhook)
+}
+
+pub fn blocking(configuration: &mut Object<'_>) -> Result<(), ProtocolError> {
     if configuration.take_flag("blocking")? == Some(false) {
         configuration.set("returnImmediately", Json::flag(true));
     }
-    configuration.rename("pushNotificationConfig", "taskPushNotificationConfig");
-    configuration.edit("taskPushNotificationConfig", webhook)
+    Ok(())
 }
 
 fn stored_webhook(stored: &mut Object<'_>) -> Result<(), ProtocolError> {

@@ -4,7 +4,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::write::{standard_base64, wrap_data};
+use super::write::{blocking, standard_base64, wrap_data, wrap_file};
 use crate::a2a::json::{Json, Object, Strictness};
 use crate::a2a::{Operation, ProtocolError};
 
@@ -25,8 +25,7 @@ pub fn write_params(operation: Operation, params: &mut Object<'_>) -> Edited {
             // Without it, the Python SDK does not wait.
             params.supply("configuration", || Json::Object(Object::default()));
             params.edit("configuration", |configuration| {
-                let blocking = configuration.take_flag("returnImmediately")? != Some(true);
-                configuration.set("blocking", Json::flag(blocking));
+                blocking(configuration)?;
                 configuration.rename("taskPushNotificationConfig", "pushNotification");
                 configuration.edit("pushNotification", write_webhook)
             })
@@ -77,9 +76,7 @@ fn write_message(message: &mut Object<'_>) -> Edited {
             // The Python SDK takes these bytes for the file's base64, and so needs it applied twice.
             part.map("raw", standard_base64);
             part.map("raw", |raw| Some(Json::string(&STANDARD.encode(&*raw.as_str()?))));
-            let mut file = Object::default();
-            FILE_KEYS.into_iter().for_each(|(key, old)| part.take(key).into_iter().for_each(|it| file.set(old, it)));
-            part.set("file", Json::Object(file));
+            wrap_file(part, FILE_KEYS);
         } else if part.has("data") && part.get("text").is_none() {
             wrap_data(part);
             part.map("data", |data| Some(Json::Object(Object::from([("data", data.clone())]))));

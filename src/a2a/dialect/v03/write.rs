@@ -116,11 +116,7 @@ fn part(part: &mut Object<'_>) -> Result<(), ProtocolError> {
         Some("text") => r#""text""#,
         Some("raw" | "url") => {
             part.map("raw", standard_base64);
-            let mut file = Object::default();
-            for (key, old) in FILE_KEYS {
-                part.take(key).into_iter().for_each(|value| file.set(old, value));
-            }
-            part.set("file", Json::Object(file));
+            wrap_file(part, FILE_KEYS);
             r#""file""#
         }
         // For `data` alone, null is a value.
@@ -132,6 +128,15 @@ fn part(part: &mut Object<'_>) -> Result<(), ProtocolError> {
     };
     part.set("kind", Json::raw(kind));
     Ok(())
+}
+
+/// `keys` are a part's in the model, each with its name in `file`.
+pub(super) fn wrap_file(part: &mut Object<'_>, keys: [(&str, &'static str); 4]) {
+    let mut file = Object::default();
+    for (key, old) in keys {
+        part.take(key).into_iter().for_each(|value| file.set(old, value));
+    }
+    part.set("file", Json::Object(file));
 }
 
 /// 0.3 data is always an object.
@@ -157,14 +162,19 @@ pub(super) fn standard_base64<'a>(raw: &Json<'a>) -> Option<Json<'a>> {
 }
 
 fn configuration(configuration: &mut Object<'_>) -> Result<(), ProtocolError> {
-    // Always written: 0.3 gives it no default, and agents differ.
-    let blocking = configuration.take_flag("returnImmediately")? != Some(true);
-    configuration.set("blocking", Json::flag(blocking));
+    blocking(configuration)?;
     // Required up to 0.2.5.
     configuration.supply("acceptedOutputModes", || Json::EMPTY_LIST);
     ["acceptedOutputModes", "historyLength"].into_iter().for_each(|key| configuration.respell(key));
     configuration.rename("taskPushNotificationConfig", "pushNotificationConfig");
     configuration.edit("pushNotificationConfig", webhook)
+}
+
+/// Always written: 0.3 gives it no default, and agents differ.
+pub(super) fn blocking(configuration: &mut Object<'_>) -> Result<(), ProtocolError> {
+    let blocking = configuration.take_flag("returnImmediately")? != Some(true);
+    configuration.set("blocking", Json::flag(blocking));
+    Ok(())
 }
 
 fn stored_webhook(stored: &mut Object<'_>) -> Result<(), ProtocolError> {
