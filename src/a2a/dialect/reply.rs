@@ -97,7 +97,7 @@ pub(super) fn to_model(from: Dialect, operation: Operation, mut result: Json<'_>
         v03::rest::read_result(operation, result)?;
     }
     repair::tag_result(operation, &mut result);
-    let mut result = v03::read::result(operation, result)?.into_object("result")?;
+    let mut result = v03::read::result(operation, result)?;
     repair::complete_result(operation, &mut result).map(|()| result)
 }
 

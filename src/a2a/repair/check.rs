@@ -13,7 +13,7 @@ pub fn is_correct(version: Version, operation: Operation, result: &Json<'_>) -> 
         (Operation::Send | Operation::SendStreaming | Operation::Subscribe, Some(event)) => check.event(event),
         (Operation::GetTask | Operation::CancelTask, Some(task)) => check.whole_task(task),
         (Operation::ListTasks, Some(list)) => each(list, "tasks", |task| check.task(task)),
-        (_, object) => object.is_some() || !check.is_v1 || operation == Operation::DeleteWebhook,
+        (_, object) => object.is_some() || !check.is_v1,
     }
 }
 

@@ -28,9 +28,8 @@ pub fn params(operation: Operation, params: &mut Object<'_>) -> Result<(), Proto
     Ok(())
 }
 
-pub fn result<'a>(operation: Operation, result: Json<'a>) -> Result<Json<'a>, ProtocolError> {
+pub fn result<'a>(operation: Operation, result: Json<'a>) -> Result<Object<'a>, ProtocolError> {
     let mut result = match (operation, result) {
-        (Operation::DeleteWebhook, result) => return Ok(result),
         (Operation::ListTasks, tasks @ Json::Array(_)) => Object::from([("tasks", tasks)]),
         (Operation::ListWebhooks, webhooks @ Json::Array(_)) => Object::from([("configs", webhooks)]),
         (_, result) => result.into_object("result")?,
@@ -43,7 +42,7 @@ pub fn result<'a>(operation: Operation, result: Json<'a>) -> Result<Json<'a>, Pr
         Operation::ListWebhooks => result.edit_each("configs", stored_webhook)?,
         Operation::DeleteWebhook | Operation::GetExtendedCard => {}
     }
-    Ok(Json::Object(result))
+    Ok(result)
 }
 
 /// Leaves `final` in place, for the stream to act on.
