@@ -11,9 +11,7 @@ use super::file::scalar::{Parsed, Table};
 use super::file::schema::{File, StateSection};
 use super::load::document::Document;
 use super::load::mistakes;
-use super::{Config, Diagnostic, Diagnostics, Inputs, Kind, Place, StateSettings, is_valid_name};
-
-use super::Documents;
+use super::{Config, Diagnostic, Diagnostics, Documents, Inputs, Kind, Place, StateSettings, is_glob, is_valid_name};
 
 const MAX_INCLUDED_FILES: usize = 20_000;
 
@@ -157,7 +155,7 @@ fn why_unmatched(folder: &Path, pattern: &str) -> Option<&'static str> {
     } else if pattern.ends_with("**") {
         Some("`**` matches only folders; end it with /* for the files in them")
     } else {
-        (!pattern.contains(['*', '?', '['])).then_some("there is no such file")
+        (!is_glob(pattern)).then_some("there is no such file")
     })
 }
 

@@ -10,6 +10,9 @@ use serde::{Deserialize, Deserializer};
 use super::scalar::FromText;
 use super::token::QUOTES;
 
+/// Each starts a wildcard.
+pub const WILDCARDS: [char; 3] = ['*', '?', '['];
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Patterns {
     names: BTreeSet<String>,
@@ -60,13 +63,17 @@ impl Patterns {
     }
 
     fn add(&mut self, entry: &str) -> Result<(), String> {
-        if entry.contains(['*', '?', '[']) {
+        if is_glob(entry) {
             self.globs.push(Pattern::new(entry).map_err(|error| format!("`{entry}` is not a glob: {}", error.msg))?);
         } else {
             self.names.insert(entry.to_owned());
         }
         Ok(())
     }
+}
+
+pub fn is_glob(entry: &str) -> bool {
+    entry.contains(WILDCARDS)
 }
 
 /// Why an entry can match no agent's name or alias, whichever agents there turn out to be.

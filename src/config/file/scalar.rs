@@ -16,7 +16,7 @@ pub fn expand_variables(text: &str) -> Result<String, String> {
     let mut pieces = text.split("${");
     let mut expanded = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
-        let is_name = |name: &str| !name.is_empty() && name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
+        let is_name = |name: &str| !name.is_empty() && name.chars().all(is_variable_letter);
         let (name, rest) = piece
             .split_once('}')
             .filter(|(name, _)| is_name(name))
@@ -26,6 +26,10 @@ pub fn expand_variables(text: &str) -> Result<String, String> {
         expanded += rest;
     }
     Ok(expanded)
+}
+
+pub fn is_variable_letter(letter: char) -> bool {
+    letter.is_ascii_alphanumeric() || letter == '_'
 }
 
 /// A `T` written as a string, which may hold `${VAR}`.

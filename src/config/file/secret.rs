@@ -9,7 +9,7 @@ use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use sha2::{Digest, Sha256};
 
-use super::scalar::expand_variables;
+use super::scalar::{expand_variables, is_variable_letter};
 use super::token::{check_token, read_token, unquoted};
 use crate::config::{Inputs, Place};
 
@@ -39,7 +39,7 @@ impl Secret {
         let is_variable = |text: &str| {
             text.strip_prefix("${")
                 .and_then(|it| it.strip_suffix('}'))
-                .is_some_and(|name| name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_'))
+                .is_some_and(|name| name.chars().all(is_variable_letter))
         };
         match &self.source {
             SecretSource::File(path) => format!("in the file {path}"),
@@ -137,16 +137,13 @@ impl Secret {
 }
 
 fn read_file(path: &Path, inputs: &mut Inputs) -> Result<String, String> {
-    match inputs.read_text(path) {
-        Ok(text) if text.trim().is_empty() => Err(format!("{} is empty", path.display())),
-        Ok(text) => Ok(text),
-        Err(error) => Err(format!("cannot read {}: {error}", path.display())),
-    }
+    let text = inputs.read_named(path)?;
+    if text.trim().is_empty() { Err(format!("{} is empty", path.display())) } else { Ok(text) }
 }
 
 /// As a shell, Windows, Kubernetes or a template would spell it.
 fn is_misspelled_variable(text: &str) -> bool {
-    let is_name = |name: &str| name.trim().chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+    let is_name = |name: &str| name.trim().chars().all(is_variable_letter);
     let forms = [("$", ""), ("$env:", ""), ("$(", ")"), ("%", "%"), ("{", "}"), ("{{", "}}")];
     forms.iter().any(|(start, end)| text.strip_prefix(start).and_then(|it| it.strip_suffix(end)).is_some_and(is_name))
 }

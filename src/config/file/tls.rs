@@ -134,8 +134,6 @@ impl TlsFiles {
     }
 
     fn read(&self, key: &str, path: &Path, inputs: &mut Inputs) -> Result<String, Diagnostic> {
-        inputs
-            .read_text(path)
-            .map_err(|error| self.place.at(key).says(format_args!("cannot read {}: {error}", path.display())))
+        inputs.read_named(path).map_err(|why| self.place.at(key).says(why))
     }
 }

@@ -1,5 +1,7 @@
 //! Bearer tokens as people paste them. No reason quotes the text.
 
+use super::scalar::is_variable_letter;
+
 pub const QUOTES: [char; 10] = ['"', '\'', '`', '“', '”', '‘', '’', '„', '«', '»'];
 
 /// Without one pair of quotes around it.
@@ -58,7 +60,6 @@ fn is_hash(token: &str) -> bool {
 fn is_assignment(text: &str) -> bool {
     text.trim_start_matches("export ").trim_end_matches('=').split_once('=').is_some_and(|(name, _)| {
         let name = name.trim().to_ascii_lowercase();
-        name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_')
-            && ["token", "key", "secret"].iter().any(|word| name.contains(word))
+        name.chars().all(is_variable_letter) && ["token", "key", "secret"].iter().any(|word| name.contains(word))
     })
 }

@@ -43,6 +43,11 @@ impl Inputs {
         }
     }
 
+    /// With an error that names the file.
+    pub fn read_named(&mut self, path: &Path) -> Result<String, String> {
+        self.read_text(path).map_err(|error| format!("cannot read {}: {error}", path.display()))
+    }
+
     /// The files under `folder` that match, sorted.
     pub fn expand(&mut self, folder: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {
         let matches = expand(folder, pattern);

@@ -60,11 +60,12 @@ impl Addresses {
         if has_dns_replicas && !(urls.len() == 1 && matches!(base_url.origin().host(), Some(Host::Domain(_)))) {
             return Err(place.at("replicas").says("this needs one `base_url`, with a host name"));
         }
-        if (replicas.len() > 1 || has_dns_replicas) && !entry.extra_origins.is_empty() {
-            return Err(place.at("extra_origins").says("this cannot be combined with replicas"));
-        }
+
         let extra_origins = entry.extra_origins.iter().map(|Parsed(address)| address.clone()).collect();
         let addresses = Self { base_url, replicas, weights, has_dns_replicas, card_url: None, extra_origins };
+        if addresses.may_have_several() && !addresses.extra_origins.is_empty() {
+            return Err(place.at("extra_origins").says("this cannot be combined with replicas"));
+        }
         Ok(Self { card_url: addresses.url_or_path(entry.card_url.as_ref(), &place.at("card_url"))?, ..addresses })
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use glob::Pattern;
 
 use crate::config::file::entries::CallerEntry;
-use crate::config::file::patterns::{why_mistyped, why_no_name};
+use crate::config::file::patterns::{WILDCARDS, why_mistyped, why_no_name};
 use crate::config::file::policy::Policies;
 use crate::config::{
     Aliases, Diagnostic, Diagnostics, Issuer, Kind, Membership, Patterns, Place, Policy, Scope, Secret, Source,
@@ -116,7 +116,7 @@ impl Patterns {
 }
 
 fn could_match(glob: &Pattern, sources: &BTreeMap<String, Arc<Source>>, aliases: &Aliases) -> bool {
-    let literal = glob.as_str().split(['*', '?', '[']).next().unwrap_or_default();
+    let literal = glob.as_str().split(WILDCARDS).next().unwrap_or_default();
     let start = literal.split('.').next().unwrap_or_default();
     let candidates = sources.range::<str, _>((Bound::Included(start), Bound::Unbounded));
     let renamed = aliases.sources.all().filter_map(|(former, present)| Some((former, sources.get(present)?)));

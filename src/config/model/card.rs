@@ -55,8 +55,7 @@ pub fn declared(
 }
 
 fn read_file(path: &Path, place: &Place, inputs: &mut Inputs) -> Result<Value, Diagnostic> {
-    let text =
-        inputs.read_text(path).map_err(|error| place.says(format_args!("cannot read {}: {error}", path.display())))?;
+    let text = inputs.read_named(path).map_err(|why| place.says(why))?;
     serde_json::from_str(&text).map_err(|error| {
         let line = Some(error.line());
         let error = Diagnostic::new(path, line, format!("a card file must be JSON: {error}"));

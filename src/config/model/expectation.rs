@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::possible::is_glob;
 use crate::config::file::review::ExpectEntry;
-use crate::config::{ANONYMOUS, Aliases, Caller, Diagnostics, Patterns, Place, Scope, Source};
+use crate::config::{ANONYMOUS, Aliases, Caller, Diagnostics, Patterns, Place, Scope, Source, is_glob};
 
 /// Each kind of failure has its own consequence.
 pub struct Failures<'a> {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::config::file::entries::{CallerEntry, IssuerEntry};
+use crate::config::file::patterns::WILDCARDS;
 use crate::config::file::scalar::{Parsed, Seconds};
 use crate::config::{Address, Diagnostic, Diagnostics, Patterns, Place, Scope, TlsFiles};
 
@@ -148,7 +149,7 @@ impl Membership {
         let holds = |(name, wanted): (&String, &Value)| values(claims, name).contains(wanted);
         let narrows = !self.subjects.globs().iter().any(|glob| glob.as_str() == "*");
         let matching = self.subjects.globs().iter().filter(|glob| glob.matches(subject));
-        let spelled = matching.filter_map(|glob| glob.as_str().find(['*', '?', '['])).max();
+        let spelled = matching.filter_map(|glob| glob.as_str().find(WILDCARDS)).max();
         (self.subjects.matches(subject) && self.claims.iter().all(holds)).then_some((
             self.subjects.lists(subject),
             self.claims.len() + usize::from(narrows),

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use glob::Pattern;
 
+use crate::config::file::patterns::{WILDCARDS, is_glob};
 use crate::config::{Aliases, Kind, Source};
 
 /// `entries` are the names and globs that the config uses for agents.
@@ -40,10 +41,6 @@ pub fn possible_agents(
     Vec::from_iter(agents)
 }
 
-pub fn is_glob(name: &str) -> bool {
-    name.contains(['*', '?', '['])
-}
-
 /// What an entry asks of the alias of one of this peer's agents. A `*` may reach across the dot.
 fn aliases_in<'e>(entry: &'e str, peer: &str) -> impl Iterator<Item = &'e str> {
     let matches = |glob: &str, text: &str| Pattern::new(glob).is_ok_and(|glob| glob.matches(text));
@@ -59,7 +56,7 @@ fn intersection(known: &str, glob: &str) -> Option<String> {
         return Some(if covers(glob, known) { known } else { glob }.into());
     }
     let [(start, middle, end), (other_start, other_middle, other_end)] = [known, glob].map(|glob| {
-        let start = glob.find(['*', '?', '[']).unwrap_or(glob.len());
+        let start = glob.find(WILDCARDS).unwrap_or(glob.len());
         let end = glob.rfind(['*', '?', ']']).map_or(start, |at| start.max(at + 1));
         (&glob[..start], &glob[start..end], &glob[end..])
     });
