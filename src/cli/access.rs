@@ -177,9 +177,8 @@ fn table_of(config: &Config, entries: &BTreeSet<&str>) -> Vec<Access> {
 }
 
 fn access_of(config: &Config, caller: &Caller, agent: &str) -> Option<Access> {
-    let scopes =
-        [(Scope::Read, "read"), (Scope::Act, "act")].into_iter().filter(|(scope, _)| caller.may(agent, *scope));
-    let scopes = Some(Vec::from_iter(scopes.map(|(_, name)| name))).filter(|scopes| !scopes.is_empty())?;
+    let scopes = Scope::ALL.into_iter().filter(|scope| caller.may(agent, *scope));
+    let scopes = Some(Vec::from_iter(scopes.map(Scope::label))).filter(|scopes| !scopes.is_empty())?;
     let (name, alias) = agent.split_once('.').unwrap_or((agent, agent));
     let source = config.sources.get(name)?;
     let of_agent =
@@ -220,9 +219,9 @@ fn admits(config: &Config, caller: &Caller, digits: usize) -> Vec<String> {
     }));
     let jwts = caller.membership.iter().map(|it| {
         let claims = it.claims.iter().map(|(name, value)| format!(", {name} = {value}"));
-        let scopes = [(Scope::Read, "read"), (Scope::Act, "act")].into_iter();
-        let scopes =
-            scopes.filter_map(|(scope, verb)| Some(format!(", the scope {} to {verb}", it.issuer.scope_for(scope)?)));
+        let scopes = Scope::ALL
+            .into_iter()
+            .filter_map(|scope| Some(format!(", the scope {} to {}", it.issuer.scope_for(scope)?, scope.label())));
         let (subjects, audience) =
             (Vec::from_iter(it.subjects.entries()).join(" or "), it.issuer.audience.join(" or "));
         format!(

@@ -6,7 +6,7 @@ use super::scrub::Scrubber;
 use super::signature;
 use crate::a2a::card::{Card, Extension, Interface, Provider, Security, Skill};
 use crate::a2a::{Binding, Version};
-use crate::config::{ANONYMOUS, Config, Exposure, KeysAt, Lifecycle, Scope, Source};
+use crate::config::{ANONYMOUS, Config, Exposure, KeysAt, Lifecycle, Source};
 
 /// One published agent, as the config wants it shown.
 pub struct Presenter<'a> {
@@ -86,8 +86,7 @@ fn security(needs_token: bool, config: &Config) -> Security {
     for issuer in config.issuers.values() {
         let description = format!("A JWT from {} for the audience {}", issuer.issuer, issuer.audience[0]);
         let openid_url = matches!(issuer.keys_at, KeysAt::Discovery(_)).then(|| issuer.keys_at.address().to_string());
-        let mut scopes: Vec<_> =
-            [Scope::Read, Scope::Act].into_iter().filter_map(|it| issuer.scope_for(it)).map(String::from).collect();
+        let mut scopes: Vec<_> = issuer.scopes().map(String::from).collect();
         scopes.dedup();
         security.add_jwt(&issuer.name, &description, openid_url, scopes);
     }

@@ -192,6 +192,18 @@ pub enum Scope {
     Act,
 }
 
+impl Scope {
+    pub const ALL: [Self; 2] = [Self::Read, Self::Act];
+
+    /// As the config spells it.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Act => "act",
+        }
+    }
+}
+
 /// Keeps an emptied YAML list empty. Read as absent, it would fall back to a wider default.
 fn present<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
     T::deserialize(deserializer).map(Some)

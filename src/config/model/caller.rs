@@ -56,7 +56,7 @@ impl Caller {
             tokens: entry.tokens,
             membership,
             agents,
-            scopes: entry.scopes.unwrap_or_else(|| vec![Scope::Read, Scope::Act]),
+            scopes: entry.scopes.unwrap_or_else(|| Scope::ALL.into()),
             policy: policies.named(entry.policy.as_deref(), &place)?.unwrap_or_else(|| policies.built_in("default")),
             aliases: aliases.clone(),
             place,

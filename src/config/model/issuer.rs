@@ -99,6 +99,11 @@ impl Issuer {
     pub fn scope_for(&self, scope: Scope) -> Option<&str> {
         if scope == Scope::Act { &self.act_scope } else { &self.read_scope }.as_deref()
     }
+
+    /// Those that it asks of a token for anything.
+    pub fn scopes(&self) -> impl Iterator<Item = &str> {
+        Scope::ALL.into_iter().filter_map(|scope| self.scope_for(scope))
+    }
 }
 
 impl KeysAt {

@@ -18,7 +18,7 @@ use super::call::{self, Received};
 use super::search;
 use crate::a2a::{Binding, Operation, ReplyFormat, task_api};
 use crate::catalog::Document;
-use crate::config::{Config, Scope};
+use crate::config::Config;
 use crate::gateway::{self, Addressee, Decoded, Failure, Intent, ProxyError};
 use crate::mcp::{Call, MAX_DISCOVERED, Message, Reply, Tools};
 use crate::runtime::Snapshot;
@@ -30,9 +30,7 @@ pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 /// Where a client can get a token (RFC 9728). `None` if no issuer is configured.
 pub fn metadata(config: &Config) -> Option<Document> {
     let issuers = config.issuers.values();
-    let mut scopes = Vec::from_iter(
-        issuers.clone().flat_map(|it| [Scope::Read, Scope::Act].map(|scope| it.scope_for(scope))).flatten(),
-    );
+    let mut scopes = Vec::from_iter(issuers.clone().flat_map(|it| it.scopes()));
     scopes.sort_unstable();
     scopes.dedup();
     let mut metadata = json!({
