@@ -10,7 +10,7 @@ use super::endpoints::endpoints;
 use super::render::present::Presenter;
 use super::render::signature;
 use super::search::index::Terms;
-use crate::a2a::card::Card;
+use crate::a2a::card::{Card, Skill};
 use crate::a2a::{Dialect, MAX_HOPS, Version};
 use crate::access::Limiter;
 use crate::config::{Caller, CardAccess, Config, Exposure, Lifecycle, Policy};
@@ -59,6 +59,16 @@ impl Agent {
         Ok(())
     }
 
+    /// As the proxy serves it. `None` until it has arrived.
+    pub fn card(&self) -> Option<&Card> {
+        self.served.as_ref().map(|served| &served.card)
+    }
+
+    /// The exposed ones.
+    pub fn skills(&self) -> &[Skill] {
+        self.card().map_or(&[], |card| &card.skills)
+    }
+
     /// Where a caller of this dialect is sent. `None` until its card has arrived.
     pub fn endpoint_for(&self, caller: Dialect) -> Option<&Arc<Endpoint>> {
         Some(self.served.as_ref()?.endpoints.choose(caller, self.upstream.learned_version(&self.name)))
@@ -74,7 +84,7 @@ impl Agent {
     }
 
     pub fn streams(&self) -> bool {
-        self.served.as_ref().is_some_and(|served| served.card.streaming)
+        self.card().is_some_and(|card| card.streaming)
     }
 
     pub fn is_visible_to(&self, caller: Option<&Caller>) -> bool {
@@ -88,8 +98,8 @@ impl Agent {
 
     /// The operator's, and those of its exposed skills.
     pub fn tags(&self) -> BTreeSet<&str> {
-        let skills = self.served.iter().flat_map(|served| &served.card.skills);
-        self.exposure.tags.iter().chain(skills.flat_map(|skill| &skill.tags)).map(String::as_str).collect()
+        let of_skills = self.skills().iter().flat_map(|skill| &skill.tags);
+        self.exposure.tags.iter().chain(of_skills).map(String::as_str).collect()
     }
 
     pub fn document(&self, config: &Config) -> Option<Document> {

@@ -23,7 +23,7 @@ impl Listing {
 
     pub(super) fn render<'a>(self, config: &Config, agents: impl Iterator<Item = &'a Agent>) -> Document {
         let public = &config.public_url;
-        let agents = agents.filter_map(|agent| Some((agent, &agent.served.as_ref()?.card)));
+        let agents = agents.filter_map(|agent| Some((agent, agent.card()?)));
         Document::render(&match self {
             Self::Catalog => catalog(config, agents, &[]),
             Self::Agents => {

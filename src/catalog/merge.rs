@@ -98,7 +98,7 @@ impl Catalog {
             own.into_iter().chain(section.agents.iter().filter(|it| it.served.is_none()).map(|it| &it.name))
         });
         let awaited = Vec::from_iter(awaited.map(|name| &**name).filter(|name| caller.is_granted(name)));
-        let served = self.listed_for(Some(caller)).filter_map(|agent| Some((agent, &agent.served.as_ref()?.card)));
+        let served = self.listed_for(Some(caller)).filter_map(|agent| Some((agent, agent.card()?)));
         Document::render(&listing::catalog(&self.config, served, &awaited))
     }
 

@@ -14,7 +14,7 @@ impl Agent {
 
     fn plain_json(&self, config: &Config) -> Option<Value> {
         let endpoint = format!("{}/api/a2a/sessions/{}/tasks", config.public_url, self.name);
-        Some(task_api::card(&self.served.as_ref()?.card, &self.name, &endpoint, &self.exposure.tags))
+        Some(task_api::card(self.card()?, &self.name, &endpoint, &self.exposure.tags))
     }
 }
 

@@ -254,7 +254,7 @@ impl AgentStatus {
         Self {
             name: agent.name.to_string(),
             endpoints: endpoints.collect(),
-            skills: agent.served.iter().flat_map(|served| &served.card.skills).map(|skill| skill.id.clone()).collect(),
+            skills: agent.skills().iter().map(|skill| skill.id.clone()).collect(),
             last_error: section.lagging.get(&*agent.name).cloned(),
         }
     }

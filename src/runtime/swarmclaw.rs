@@ -119,14 +119,14 @@ async fn left_by_earlier_runs(service: &Service, prefix: &str) -> Result<HashMap
 }
 
 fn record(id: &str, agent: &Agent, public: &PublicUrl) -> Value {
-    let card = agent.served.as_ref().map(|served| &served.card);
+    let card = agent.card();
     json!({
         "id": id,
         "name": agent.name,
         "sourceType": "a2a",
         "transport": "http",
         "endpoint": public.agent(&agent.name),
-        "capabilities": card.iter().flat_map(|card| &card.skills).map(|skill| &skill.id).collect::<Vec<_>>(),
+        "capabilities": agent.skills().iter().map(|skill| &skill.id).collect::<Vec<_>>(),
         "labels": agent.tags(),
         "version": card.map(|card| &card.version),
         "metadata": { "description": card.map(|card| &card.description), "agentCardUrl": public.card(&agent.name) },

@@ -88,9 +88,9 @@ impl DiscoveryRound {
         for address in locations(source) {
             let known = self.index.as_mut().filter(|index| index.address == address);
             let was_here = known.is_some();
+            let has_error_response = errors.iter().any(|error| matches!(error, FetchError::ErrorResponse(_)));
             // An agent that has a public card keeps its extended one here, which must not stand in for it.
-            let may_have_card = errors.iter().any(|error| matches!(error, FetchError::ErrorResponse(_)));
-            if may_have_card && !was_here && address.path().ends_with(REST_CARD_PATH) {
+            if has_error_response && !was_here && address.path().ends_with(REST_CARD_PATH) {
                 continue;
             }
             let found = fetch(job, &address, known.as_ref().map(|it| &it.validators), max_bytes).await;
@@ -108,7 +108,7 @@ impl DiscoveryRound {
                     continue;
                 }
             }
-            self.is_provisional = errors.iter().any(|error| matches!(error, FetchError::ErrorResponse(_)));
+            self.is_provisional = has_error_response;
             return Ok(());
         }
         if gone {

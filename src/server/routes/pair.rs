@@ -9,8 +9,7 @@ use serde_json::json;
 
 use crate::a2a::Binding;
 use crate::access::{Buffer, PairingError, name_pairing, paired_peer};
-use crate::gateway;
-use crate::gateway::{ProxyError, Reason};
+use crate::gateway::{self, ProxyError, Reason};
 use crate::runtime::Snapshot;
 use crate::server::http::exchange::{Exchange, JSON};
 use crate::server::http::head::Head;

@@ -14,8 +14,7 @@ use super::path::Route;
 use super::search::in_account;
 use crate::a2a::{Binding, Code};
 use crate::access::Buffer;
-use crate::catalog;
-use crate::catalog::{Document, Hit, MAX_QUERY_BYTES, entries};
+use crate::catalog::{self, Document, Hit, MAX_QUERY_BYTES, entries};
 use crate::config::Caller;
 use crate::gateway::{ProxyError, Reason};
 use crate::runtime::Snapshot;
@@ -69,8 +68,7 @@ async fn look_up(exchange: &mut Exchange<'_>, snapshot: &Arc<Snapshot>, route: R
             let identifier = percent_decode_str(identifier).decode_utf8_lossy();
             let agent =
                 snapshot.catalog.listed_for(caller).find(|agent| identifier.rsplit(':').next() == Some(&agent.name));
-            let entry =
-                agent.and_then(|agent| Some(entries::entry(agent, &agent.served.as_ref()?.card, &config.public_url)));
+            let entry = agent.and_then(|agent| Some(entries::entry(agent, agent.card()?, &config.public_url)));
             entry
                 .filter(|entry| entry["identifier"] == *identifier)
                 .map(|entry| entry.to_string().into())

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::catalog;
-use crate::catalog::{Document, Hit, MAX_QUERY_BYTES};
+use crate::catalog::{self, Document, Hit, MAX_QUERY_BYTES};
 use crate::config::Caller;
 use crate::gateway::{Principal, ProxyError, Reason};
 use crate::runtime::Snapshot;

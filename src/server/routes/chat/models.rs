@@ -40,6 +40,6 @@ async fn find(
 }
 
 fn model(agent: &Agent) -> Value {
-    let description = agent.served.as_ref().map(|served| &served.card.description);
+    let description = agent.card().map(|card| &card.description);
     json!({ "id": agent.name, "object": "model", "created": 0, "owned_by": "legation", "description": description })
 }
