@@ -99,8 +99,7 @@ pub async fn check(Check { file, strict, probe, against, format }: Check) -> Res
 
 /// Without asking for a WebSocket, which would take the place of the running proxy's link.
 async fn probe_hub(hub: &Hub) -> Result<(), String> {
-    let (address, headers) =
-        (hub.address().ok_or("its `url` is no base URL")?, [("Authorization", hub.authorization())]);
+    let (address, headers) = (hub.address(), [("Authorization", hub.authorization())]);
     match (HttpClient { headers: &headers, ..HttpClient::get(&hub.dialer, &address) }).exchange().await {
         Ok((StatusCode::UPGRADE_REQUIRED, _)) => Ok(()),
         Ok((status, _)) => Err(DialFailure::Status(status).to_string()),

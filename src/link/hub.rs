@@ -75,8 +75,8 @@ impl Hub {
             && self.link.ping_interval == other.link.ping_interval
     }
 
-    pub fn address(&self) -> Option<Address> {
-        self.link.url.join(PATH)
+    pub fn address(&self) -> Address {
+        self.link.url.join(PATH).expect("a valid path stays valid with `PATH` after it")
     }
 
     pub fn authorization(&self) -> String {
@@ -84,8 +84,8 @@ impl Hub {
     }
 
     pub async fn dial(&self) -> Result<Dialled, DialFailure> {
-        let (url, unusable) = (&self.link.url, |error: &dyn ToString| DialFailure::Handshake(error.to_string()));
-        let request = format!("ws://{}{}{PATH}", url.authority(), url.folder()).into_client_request();
+        let (url, unusable) = (self.address(), |error: &dyn ToString| DialFailure::Handshake(error.to_string()));
+        let request = format!("ws://{}{}", url.authority(), url.target()).into_client_request();
         let mut request = request.map_err(|error| unusable(&error))?;
         let bearer = HeaderValue::try_from(self.authorization());
         request.headers_mut().insert(AUTHORIZATION, bearer.map_err(|error| unusable(&error))?);
