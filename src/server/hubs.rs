@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{io, thread};
+use std::{io, ptr, thread};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use chrono::Utc;
@@ -133,11 +133,20 @@ async fn tell(shared: &SharedState, hub: &Hub, notices: &mpsc::Sender<Notice>, e
         let caller = now.setup.callers.identify(Some(hub.credential)).ok()?.caller.clone();
         Some((now.catalog.listing_for_hub(&caller).etag, now.catalog.listed_for(Some(&caller)).count()))
     };
+    let read = || {
+        let snapshot = shared.snapshot();
+        // Weak, so that an idle link keeps no old catalog alive.
+        (Arc::downgrade(&snapshot), catalog(&snapshot))
+    };
     let tell_changes = async {
-        let mut known = catalog(&shared.snapshot());
+        let (mut seen, mut known) = read();
         loop {
-            known = shared.until(|now| Some(catalog(now)).filter(|now| *now != known)).await;
-            _ = notices.send(Notice::Changed).await;
+            shared.until(|now| (!ptr::eq(now, seen.as_ptr())).then_some(())).await;
+            let before = known;
+            (seen, known) = read();
+            if known != before {
+                _ = notices.send(Notice::Changed).await;
+            }
         }
     };
     let why_leave = |now: &Snapshot| match now.setup.hub(&hub.link.name) {
