@@ -27,10 +27,8 @@ pub struct Status {
     pub warnings: Vec<String>,
     pub issuers: Vec<IssuerStatus>,
     pub sources: Vec<SourceStatus>,
-    #[serde(default)]
     pub links: Vec<LinkStatus>,
     pub traffic: Traffic,
-    #[serde(default)]
     pub stops: Vec<Stop>,
     #[serde(flatten)]
     pub figures: Figures,
@@ -48,17 +46,12 @@ pub struct Reload {
     pub at: DateTime<Utc>,
     pub errors: Vec<String>,
     /// When the config that is serving was read.
-    #[serde(default)]
-    pub accepted_at: Option<DateTime<Utc>>,
+    pub accepted_at: DateTime<Utc>,
 }
 
 impl Reload {
-    pub fn serving_since(&self) -> DateTime<Utc> {
-        self.accepted_at.unwrap_or(self.at)
-    }
-
     pub fn rejection(&self) -> Option<String> {
-        let [at, since] = [self.at, self.serving_since()].map(|time| time.format("%F %T UTC"));
+        let [at, since] = [self.at, self.accepted_at].map(|time| time.format("%F %T UTC"));
         (!self.errors.is_empty()).then(|| {
             format!("An edit was rejected at {at}. The last good config is still serving, as it has since {since}.")
         })
@@ -140,7 +133,7 @@ impl Status {
                 result,
                 at: load.at.trunc_subsecs(3),
                 errors: load.errors.clone(),
-                accepted_at: Some(load.accepted_at.trunc_subsecs(3)),
+                accepted_at: load.accepted_at.trunc_subsecs(3),
             },
             warnings: setup.all_warnings(&snapshot.catalog),
             issuers: issuers.collect(),

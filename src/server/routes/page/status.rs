@@ -36,7 +36,7 @@ pub async fn status(exchange: &mut Exchange<'_>) {
 <p><a href="status">As JSON</a> · <a href="metrics">Metrics</a></p></main></div>"#,
         url = escape(&status.public_url),
         version = escape(&status.version),
-        at = status.last_reload.serving_since().format("%F %T UTC"),
+        at = status.last_reload.accepted_at.format("%F %T UTC"),
         rejected = match status.last_reload.rejection() {
             Some(text) => format!(r#"<p class="panel wait">{}</p>"#, escape(&text)),
             None => "<p hidden></p>".into(),
