@@ -171,12 +171,12 @@ impl Issuers {
     }
 }
 
-/// Its header is JSON, which nearly always starts with `{"` but may have white space anywhere.
 fn check_arrived(issuer: &Issuer, keyring: &Keyring) -> Result<(), AuthError> {
     let missing = || AuthError::Uncheckable(format!("the keys of the issuer `{}` have not arrived", issuer.name));
     keyring.has_arrived().then_some(()).ok_or_else(missing)
 }
 
+/// Its header is JSON, which nearly always starts with `{"` but may have white space anywhere.
 fn may_be_jwt(token: &[u8]) -> bool {
     token.starts_with(b"ey") || token.split(|byte| *byte == b'.').count() == 3
 }

@@ -52,11 +52,11 @@ pub enum Reply {
     Task(Object<'static>),
 }
 
-type Caller = dyn Fn(Call) -> BoxFuture<'static, Result<Reply, String>> + Send + Sync;
+type Handler = dyn Fn(Call) -> BoxFuture<'static, Result<Reply, String>> + Send + Sync;
 
 #[derive(Clone)]
 pub struct Tools {
-    caller: Arc<Caller>,
+    handler: Arc<Handler>,
     router: ToolRouter<Self>,
 }
 
@@ -97,14 +97,14 @@ struct Which {
 impl Tools {
     pub fn new(
         is_read_only: bool,
-        caller: impl Fn(Call) -> BoxFuture<'static, Result<Reply, String>> + Send + Sync + 'static,
+        handler: impl Fn(Call) -> BoxFuture<'static, Result<Reply, String>> + Send + Sync + 'static,
     ) -> Self {
         let router = if is_read_only { Self::reading() } else { Self::reading() + Self::acting() };
-        Self { caller: Arc::new(caller), router }
+        Self { handler: Arc::new(handler), router }
     }
 
     async fn call(&self, call: Call) -> CallToolResult {
-        match (self.caller)(call).await {
+        match (self.handler)(call).await {
             Ok(Reply::Agents(found)) => CallToolResult::structured(found),
             Ok(Reply::Task(task)) => report(&task),
             Err(why) => failure(why),
