@@ -32,8 +32,7 @@ pub struct Decision {
 
 pub async fn list(Listing { format, connection }: Listing) -> Result<(), Errors> {
     let json = Client::new(&connection)?.fetch("/approvals", None).await?;
-    let inbox: Inbox =
-        serde_json::from_slice(&json).map_err(|_| "the proxy's answer is no list of approvals".to_owned())?;
+    let inbox: Inbox = serde_json::from_slice(&json).map_err(|_| "the proxy's answer is no list of approvals")?;
     if format.json {
         return Ok(terminal::print_json(&String::from_utf8_lossy(&json))?);
     }
@@ -58,7 +57,7 @@ pub async fn list(Listing { format, connection }: Listing) -> Result<(), Errors>
 
 pub async fn decide(Decision { id, reason, connection }: Decision, verdict: Verdict) -> Result<(), Errors> {
     let id = HeldId::parse(id.trim().trim_end_matches(':'))
-        .ok_or_else(|| "give an id from `legation approvals`, which starts with `held-`".to_owned())?;
+        .ok_or("give an id from `legation approvals`, which starts with `held-`")?;
     let (path, body) =
         (format!("/approvals/{}", String::from(id)), json!({ "decision": verdict, "reason": reason }).to_string());
     let answer: serde_json::Value =
@@ -67,7 +66,7 @@ pub async fn decide(Decision { id, reason, connection }: Decision, verdict: Verd
         Some("approved") => "Approved. It is being sent.",
         Some("waiting") => "Approved. It still waits for the approver of another rule.",
         Some("denied") => "Denied. It is not sent.",
-        _ => return Err("the proxy's answer is no decision".to_owned().into()),
+        _ => return Err("the proxy's answer is no decision".into()),
     };
     Ok(writeln!(io::stdout(), "{outcome}")?)
 }

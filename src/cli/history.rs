@@ -42,8 +42,7 @@ pub async fn history(Options { names, task, since, limit, format, file }: Option
             && (task.is_none() || event.task_id == task)
     };
     let holders = records.holders.iter().filter(|it| selector.has_holder(it, aliases)).cloned().collect();
-    let id =
-        task.as_deref().map(|id| TaskId::new(id).ok_or_else(|| "no task has such an id".to_owned())).transpose()?;
+    let id = task.as_deref().map(|id| TaskId::new(id).ok_or("no task has such an id")).transpose()?;
     let mut events = records.store.sends(holders, id, since, limit + 1).await?;
     events.extend(records.store.events(is_selected).await?);
     if let Some(id) = task.filter(|_| events.is_empty()) {

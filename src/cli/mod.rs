@@ -135,6 +135,12 @@ impl From<String> for Errors {
     }
 }
 
+impl From<&str> for Errors {
+    fn from(cause: &str) -> Self {
+        cause.to_owned().into()
+    }
+}
+
 impl From<io::Error> for Errors {
     fn from(error: io::Error) -> Self {
         error.to_string().into()

@@ -76,7 +76,7 @@ async fn new(name: &str, is_link: bool, path: &Path) -> Result<(), Errors> {
     let dials_in = source.is_some_and(|it| it.link.is_some());
     let (holder, file) = if is_link || dials_in && !config.callers.contains_key(caller) {
         if !config::is_valid_name(peer) {
-            return Err("a peer's name is up to 63 of a-z, 0-9, _ and -".to_owned().into());
+            return Err("a peer's name is up to 63 of a-z, 0-9, _ and -".into());
         }
         if source.is_some() && !dials_in {
             return Err(format!("`{peer}` is already a source without `link`; choose another name").into());
@@ -143,13 +143,13 @@ async fn revoke(id: &str, path: &Path) -> Result<(), Errors> {
         "there is no pairing with this id; see `legation pair list`, and for a token in the config delete its entry";
     let pairing = match Vec::from_iter(pairings.iter().filter(|it| it.id == id || name_pairing(it) == id))[..] {
         [pairing] => pairing,
-        [] => return Err(missing.to_owned().into()),
+        [] => return Err(missing.into()),
         ref several => {
             let ids = Vec::from_iter(several.iter().map(|it| format!("{} of {}", it.id, it.caller))).join(", ");
             return Err(format!("several tokens have this fingerprint; revoke one of {ids}").into());
         }
     };
-    store.revoke_pairing(&pairing.id).await?.map_err(|_| missing.to_owned())?;
+    store.revoke_pairing(&pairing.id).await?.map_err(|_| missing)?;
     store.activity.note(pairing_event(pairing, "revoked"));
     // A state of the format before has no history.
     drop(store.flush_activity(true).await);
@@ -157,12 +157,8 @@ async fn revoke(id: &str, path: &Path) -> Result<(), Errors> {
 }
 
 async fn with(url: &str, code: &str, save: &Path, config_path: &Path) -> Result<(), Errors> {
-    let address = url
-        .trim()
-        .trim_end_matches("/pair")
-        .parse::<Address>()?
-        .join("/pair")
-        .ok_or_else(|| "the URL is not a base URL".to_owned())?;
+    let address =
+        url.trim().trim_end_matches("/pair").parse::<Address>()?.join("/pair").ok_or("the URL is not a base URL")?;
     if !address.origin().is_tls() && address.origin().host().is_some_and(|host| !looks_internal(host)) {
         writeln!(io::stderr(), "warning: over http, the code and the token can be read on the way")?;
     }

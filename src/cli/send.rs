@@ -84,11 +84,11 @@ pub async fn send(
 fn read_input() -> Result<String, Errors> {
     let mut bytes = Vec::new();
     if io::stdin().take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_INPUT_BYTES {
-        return Err("the message is larger than 16 MiB".to_owned().into());
+        return Err("the message is larger than 16 MiB".into());
     }
     match decode_text(&bytes) {
         Decoded { text, is_malformed: false, is_utf16: false } => Ok(text.into_owned()),
-        _ => Err("the message is not UTF-8 text".to_owned().into()),
+        _ => Err("the message is not UTF-8 text".into()),
     }
 }
 

@@ -34,7 +34,7 @@ pub async fn status(Options { file, admin_url, format }: Options) -> Result<(), 
         }
         None => url_of(config::load_admin_address(&file.config)?),
     };
-    let address = url.parse::<Address>()?.join("/status").ok_or_else(|| "the URL is not a base URL".to_owned())?;
+    let address = url.parse::<Address>()?.join("/status").ok_or("the URL is not a base URL")?;
     let body =
         HttpClient { max_reply_bytes: MAX_STATUS_BYTES, ..HttpClient::get(&direct_dialer()?, &address) }.fetch().await;
     let body = body.map_err(|failure| format!("{failure}; is the proxy running, with its admin listener at {url}?"))?;

@@ -31,9 +31,7 @@ pub async fn usage(Options { names, since, format, csv, file }: Options) -> Resu
     let records = Records::open(&file.config).await?;
     let (selector, aliases) = (records.select(&names).await?, &records.aliases);
     if selector.caller.as_ref().is_some_and(|caller| caller.contains(' ')) {
-        return Err("usage is counted for a caller as a whole; `legation history` tells its subjects apart"
-            .to_owned()
-            .into());
+        return Err("usage is counted for a caller as a whole; `legation history` tells its subjects apart".into());
     }
     if since < Utc::now() - TimeDelta::days(USAGE_DAYS + 1) {
         writeln!(io::stderr(), "Usage is kept for {USAGE_DAYS} days.")?;

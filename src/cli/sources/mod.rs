@@ -50,7 +50,7 @@ impl Findings {
         let origins: Vec<_> = urls.iter().flatten().map(Address::origin).collect();
         if token.is_some() && origins.iter().any(|origin| *origin != origins[0]) {
             let why = "the token would go to several servers; give one here, and the others to `legation add`";
-            return Err(why.to_owned().into());
+            return Err(why.into());
         }
         let inspector = Inspector::new(token.as_ref(), config)?;
         let search = async |url: &Result<Address, String>| match url {

@@ -53,7 +53,7 @@ impl Options {
         let (secret, home) = match (&self.token_env, &self.token_file, self.token.as_deref()) {
             // Not quoted: a shell may have put the token itself here.
             (Some(name), ..) if std::env::var_os(name).is_none() => {
-                return Err("--token-env takes the name of an exported variable, without `$`".to_owned().into());
+                return Err("--token-env takes the name of an exported variable, without `$`".into());
             }
             (Some(name), ..) => variable(format!("${{{name}}}")),
             (_, Some(path), _) => (json!({ "file": path.to_string_lossy() }), Home::File(std::path::absolute(path)?)),
@@ -85,7 +85,7 @@ impl Token {
             Home::Template(text) => Ok(Reference { value: json!(text), new_file: None }),
             Home::File(path) => Ok(Reference { value: file(path), new_file: None }),
             Home::NewFile if self.secret.expose_secret().starts_with('#') => {
-                Err("in a file, a token that starts with # is a comment; give it with --token-env".to_owned().into())
+                Err("in a file, a token that starts with # is a comment; give it with --token-env".into())
             }
             Home::NewFile => {
                 let is_free = |name: &String| folder.join(name).symlink_metadata().is_err();
