@@ -10,7 +10,6 @@ use super::records::Names;
 use super::{ConfigFile, Errors, Format, table, terminal};
 use crate::config::{self, ANONYMOUS, Caller, Config, Inputs, Scope, Source, is_glob, possible_agents};
 use crate::store::Selector;
-use crate::telemetry::printable;
 
 /// Of a token's hash, as in the log.
 const DIGITS: usize = 8;
@@ -83,7 +82,7 @@ pub fn access(Options { names: Names { caller, agent }, format, file }: Options)
     table::print(["CALLER", "AGENT", "SCOPES", "LIMITS", "APPROVAL", "GRANTED BY"], all.iter().map(row))?;
     writeln!(io::stdout())?;
     for (caller, admits) in callers {
-        writeln!(io::stdout(), "{}", printable(&format!("{caller} is {}.", admits.join("; "))))?;
+        terminal::print_line(&format!("{caller} is {}.", admits.join("; ")))?;
     }
     for peer in BTreeSet::from_iter(all.iter().flat_map(|it| &it.depends_on)) {
         writeln!(io::stdout(), "(?) depends on what the peer {peer} publishes.")?;
@@ -155,7 +154,7 @@ pub fn print_changes(changes: &[Change]) -> io::Result<()> {
             Some(agent) => format!("{sign} {caller} {change} {agent}: {detail}{condition}"),
             None => format!("{sign} {caller} {detail}"),
         };
-        writeln!(io::stdout(), "{}", printable(&line))
+        terminal::print_line(&line)
     })
 }
 

@@ -9,7 +9,7 @@ use std::path::Path;
 use tempfile::NamedTempFile;
 
 use super::sources::{Entry, Findings, Options};
-use super::{Errors, edit};
+use super::{Errors, edit, terminal};
 use crate::config::{self, Config, Inputs};
 use crate::egress::{Denied, DialError, SystemRoots};
 use crate::telemetry::printable;
@@ -45,7 +45,7 @@ pub async fn add(options: Options) -> Result<(), Errors> {
     notes.push(who_may_call(&findings.entries, &config));
     writeln!(io::stdout(), "{shown} now also publishes these agents, with all their skills:")?;
     findings.print()?;
-    notes.iter().try_for_each(|note| writeln!(io::stdout(), "{}", printable(note)))?;
+    notes.iter().try_for_each(|note| terminal::print_line(note))?;
     findings.finish()
 }
 

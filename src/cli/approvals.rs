@@ -38,7 +38,7 @@ pub async fn list(Listing { format, connection }: Listing) -> Result<(), Errors>
     }
     for Pending { id, caller, agent, expires, fields, .. } in &inbox.approvals {
         let headline = format!("{}: {caller} to {agent}, until {}", String::from(*id), expires.format("%F %T UTC"));
-        writeln!(io::stdout(), "{}", printable(&headline))?;
+        terminal::print_line(&headline)?;
         for field in fields {
             // Each line is marked, so that a message cannot pass for another send's headline.
             let lines = String::from_iter(field.text.split('\n').map(|line| format!("  | {line}\n")));

@@ -1,14 +1,12 @@
 //! `legation backup` and `legation restore`.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::Args;
 
-use super::{ConfigFile, Errors, counted};
+use super::{ConfigFile, Errors, counted, terminal};
 use crate::config::{self, Inputs, StateSettings};
 use crate::store::{self, Migration, Restored};
-use crate::telemetry::printable;
 
 #[derive(Args)]
 pub struct Options {
@@ -24,7 +22,7 @@ pub fn backup(Options { copy, file }: Options) -> Result<(), Errors> {
     store::back_up(in_file(&state)?, &copy).map_err(|why| format!("cannot make the backup: {why}"))?;
     let note =
         format!("Copied the state to {}. It holds callers' webhook credentials, so keep it private.", copy.display());
-    Ok(writeln!(io::stderr(), "{}", printable(&note))?)
+    Ok(terminal::say(&note)?)
 }
 
 pub fn restore(Options { copy, file }: Options) -> Result<(), Errors> {
@@ -43,7 +41,7 @@ pub fn restore(Options { copy, file }: Options) -> Result<(), Errors> {
         }),
         set_aside.map(|path| format!("The state that was there is now {}.", path.display())),
     ];
-    Ok(notes.iter().flatten().try_for_each(|note| writeln!(io::stderr(), "{}", printable(note)))?)
+    Ok(notes.iter().flatten().try_for_each(|note| terminal::say(note))?)
 }
 
 fn in_file(state: &StateSettings) -> Result<&StateSettings, String> {

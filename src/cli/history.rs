@@ -57,7 +57,7 @@ pub async fn history(Options { names, task, since, limit, format, file }: Option
         event.agent = event.agent.as_ref().map(|name| aliases.sources.resolve(name).into());
     }
     if format.json {
-        return Ok(terminal::print_lines(&events)?);
+        return Ok(terminal::print_json_lines(&events)?);
     }
     Ok(table::print(
         ["AT (UTC)", "EVENT", "CALLER", "TOKEN", "AGENT", "TASK", "STATE", "REASON"],

@@ -6,8 +6,8 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use super::Errors;
 use super::sources::{Entry, Findings, Options};
+use super::{Errors, terminal};
 use crate::access::{TokenHash, generate_token};
 use crate::telemetry::printable;
 
@@ -34,7 +34,7 @@ pub async fn init(options: Options) -> Result<(), Errors> {
     let mut out = io::stdout();
     writeln!(out, "Wrote {shown}. It publishes these agents, with all their skills:")?;
     findings.print()?;
-    note.iter().try_for_each(|note| writeln!(out, "{}", printable(note)))?;
+    note.iter().try_for_each(|note| terminal::print_line(note))?;
     let flag = if shown == "legation.toml" { String::new() } else { format!(" -c {shown}") };
     writeln!(out, "\nYour token is shown only this once:\n  export LEGATION_TOKEN={token}")?;
     writeln!(

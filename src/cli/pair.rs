@@ -122,7 +122,7 @@ async fn list(path: &Path, format: &Format) -> Result<(), Errors> {
     };
     let lines = Vec::from_iter(pairings.into_iter().map(line));
     if format.json {
-        return Ok(terminal::print_lines(&lines)?);
+        return Ok(terminal::print_json_lines(&lines)?);
     }
     let row = |line: &Value| {
         let text = |key, otherwise: &str| line[key].as_str().unwrap_or(otherwise).to_owned();

@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::client::{Client, Connection};
 use super::progress::Progress;
-use super::terminal::escape;
+use super::terminal::{escape, print_line};
 use super::{Errors, Format, task};
 use crate::a2a::json::Object;
 use crate::a2a::text;
@@ -70,7 +70,7 @@ pub async fn send(
     let is_settled = State::of(&task).is_some_and(State::is_settled);
     match (format.json, no_wait) {
         (true, _) => task::print(&task, &format)?,
-        (_, true) if !is_settled => writeln!(io::stdout(), "{}", printable(&task.text("id").unwrap_or_default()))?,
+        (_, true) if !is_settled => print_line(&task.text("id").unwrap_or_default())?,
         (_, true) => task::print(&task, &format)?,
         _ => task::print_rest(&mut answer, &task)?,
     }

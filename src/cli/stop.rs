@@ -1,7 +1,7 @@
 //! `legation stop` and `legation resume`. They only write to the state: the proxies refuse and cancel.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::io;
 use std::time::{Duration, Instant};
 
 use chrono::{SubsecRound, Utc};
@@ -9,9 +9,9 @@ use clap::{ArgGroup, Args};
 use serde_json::{Map, Value, json};
 
 use super::records::{Names, Records};
-use super::{ConfigFile, Errors, Format, counted, table, terminal};
+use super::terminal::{self, say};
+use super::{ConfigFile, Errors, Format, counted, table};
 use crate::store::{Cancellation, Stop};
-use crate::telemetry::printable;
 
 /// Every call is checked against each.
 const MAX_STOPS: usize = 1000;
@@ -129,7 +129,7 @@ fn print(report: &Report, format: &Format) -> io::Result<()> {
     let mut lines = Vec::from_iter(report.iter().map(line));
     lines.sort_by_key(|(outcome, _)| std::cmp::Reverse(*outcome));
     if format.json || lines.is_empty() {
-        return terminal::print_lines(&Vec::from_iter(lines.iter().map(|(_, line)| line)));
+        return terminal::print_json_lines(&Vec::from_iter(lines.iter().map(|(_, line)| line)));
     }
     let row = |(outcome, line): &(_, Value)| {
         let [agent, caller, task] =
@@ -154,8 +154,4 @@ fn describe(outcome: Option<Cancellation>) -> &'static str {
         Some(Cancellation::NoAgent) => "its agent is not in the catalog; the proxy keeps trying",
         None => "no proxy has reported on it; is one running?",
     }
-}
-
-fn say(text: &str) -> io::Result<()> {
-    writeln!(io::stderr(), "{}", printable(text))
 }

@@ -48,7 +48,7 @@ pub async fn usage(Options { names, since, format, csv, file }: Options) -> Resu
     let lines =
         Vec::from_iter(sums.into_iter().map(|((day, caller, agent), tally)| UsageLine { day, caller, agent, tally }));
     if format.json {
-        return Ok(terminal::print_lines(&lines)?);
+        return Ok(terminal::print_json_lines(&lines)?);
     }
     if !csv {
         return Ok(table::print(
