@@ -145,8 +145,11 @@ pub fn print_changes(changes: &[Change]) -> io::Result<()> {
         return writeln!(io::stdout(), "Access is unchanged.");
     }
     changes.iter().try_for_each(|Change { change, caller, agent, detail, depends_on }| {
-        let sign =
-            [("gains", '+'), ("loses", '-')].into_iter().find(|(it, _)| it == change).map_or('~', |(_, sign)| sign);
+        let sign = match *change {
+            "gains" => '+',
+            "loses" => '-',
+            _ => '~',
+        };
         let condition =
             depends_on.as_ref().map(|peer| format!(" (depends on what the peer {peer} publishes)")).unwrap_or_default();
         let line = match agent {

@@ -84,8 +84,11 @@ pub async fn check(Check { file, strict, probe, against, format }: Check) -> Res
             status::print(&sources, sources.iter().flat_map(SourceStatus::problems))?;
         }
     }
-    if !errors.is_empty() || format.json {
-        return if errors.is_empty() { Ok(()) } else { Err(Errors(errors)) };
+    if !errors.is_empty() {
+        return Err(Errors(errors));
+    }
+    if format.json {
+        return Ok(());
     }
     let sources = |kind| config.sources.values().filter(|source| source.kind == kind).count();
     let counts = [

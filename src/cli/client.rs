@@ -16,6 +16,7 @@ use crate::a2a::sse;
 use crate::a2a::task_api;
 use crate::a2a::{Aggregator, Answer, State, TaskUpdate};
 use crate::access::random_hex;
+use crate::catalog::CARD_PATH;
 use crate::config::{Address, is_valid_name, read_token};
 use crate::egress::Dialer;
 use crate::mcp::{MAX_DISCOVERED, Message};
@@ -94,7 +95,7 @@ impl Client {
     /// Sends once, and shows `watch` each step. A reply that is only a message becomes a completed task.
     pub async fn send(&self, message: &Message, mut watch: impl FnMut(&Object<'_>)) -> Result<Task, String> {
         let (path, waits) = (agent_path(&message.agent)?, message.wait != Some(Duration::ZERO));
-        let card = self.fetch(&format!("{path}/.well-known/agent-card.json"), None).await?;
+        let card = self.fetch(&format!("{path}{CARD_PATH}"), None).await?;
         let card: Value = serde_json::from_slice(&card).unwrap_or_default();
         let streams = waits && (card["capabilities"]["streaming"] == true || self.needs_approval(&message.agent).await);
         let mut body = json!({ "message": { "messageId": format!("{:032x}", fastrand::u128(..)), "role": "ROLE_USER", "parts": [{ "text": message.text }] } });

@@ -37,7 +37,7 @@ pub async fn history(Options { names, task, since, limit, format, file }: Option
             && event.caller.is_none()
             && event.agent.is_none();
         let [caller, agent] = [&event.caller, &event.agent].map(|name| name.as_deref().unwrap_or_default());
-        (is_general || selector.has_caller(caller, aliases) && selector.has_agent(agent, aliases))
+        (is_general || selector.has(caller, agent, aliases))
             && event.at >= since
             && (task.is_none() || event.task_id == task)
     };

@@ -9,7 +9,7 @@ use clap::Subcommand;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use super::{ConfigFile, Errors, Format, block_on, direct_dialer, table, terminal};
+use super::{ConfigFile, Errors, Format, direct_dialer, table, terminal};
 use crate::access::{self, link_pairing, name_pairing, pairing_event};
 use crate::config::{self, ANONYMOUS, Address, Config, Inputs};
 use crate::egress::{Guard, looks_internal};
@@ -58,15 +58,13 @@ pub enum Pair {
     },
 }
 
-pub fn pair(command: Pair) -> Result<(), Errors> {
-    block_on(async {
-        match command {
-            Pair::New { caller, link, file } => new(&caller, link, &file.config).await,
-            Pair::List { format, file } => list(&file.config, &format).await,
-            Pair::Revoke { id, file } => revoke(&id, &file.config).await,
-            Pair::With { url, code, save, file } => with(&url, &code, &save, &file.config).await,
-        }
-    })
+pub async fn pair(command: Pair) -> Result<(), Errors> {
+    match command {
+        Pair::New { caller, link, file } => new(&caller, link, &file.config).await,
+        Pair::List { format, file } => list(&file.config, &format).await,
+        Pair::Revoke { id, file } => revoke(&id, &file.config).await,
+        Pair::With { url, code, save, file } => with(&url, &code, &save, &file.config).await,
+    }
 }
 
 async fn new(name: &str, is_link: bool, path: &Path) -> Result<(), Errors> {

@@ -39,7 +39,7 @@ pub async fn usage(Options { names, since, format, csv, file }: Options) -> Resu
     // A renamed caller or agent has lines under each of its names.
     let mut sums = BTreeMap::<_, Tally>::new();
     for UsageLine { day, caller, agent, tally } in records.store.usage_since(since).await? {
-        if selector.has_caller(&caller, aliases) && selector.has_agent(&agent, aliases) {
+        if selector.has(&caller, &agent, aliases) {
             let key =
                 (day, aliases.callers.resolve(&caller).into_owned(), aliases.sources.resolve(&agent).into_owned());
             sums.entry(key).or_default().add(tally);
