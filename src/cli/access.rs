@@ -10,7 +10,6 @@ use super::records::Names;
 use super::{ConfigFile, Errors, Format, table, terminal};
 use crate::config::{self, ANONYMOUS, Caller, Config, Inputs, Scope, Source, is_glob, possible_agents};
 use crate::store::Selector;
-use crate::telemetry::printable;
 
 /// Of a token's hash, as in the log.
 const DIGITS: usize = 8;
@@ -83,7 +82,7 @@ pub fn access(Options { names: Names { caller, agent }, format, file }: Options)
     table::print(["CALLER", "AGENT", "SCOPES", "LIMITS", "APPROVAL", "GRANTED BY"], all.iter().map(row))?;
     writeln!(io::stdout())?;
     for (caller, admits) in callers {
-        writeln!(io::stdout(), "{}", printable(&format!("{caller} is {}.", admits.join("; "))))?;
+        terminal::print_line(&format!("{caller} is {}.", admits.join("; ")))?;
     }
     for peer in BTreeSet::from_iter(all.iter().flat_map(|it| &it.depends_on)) {
         writeln!(io::stdout(), "(?) depends on what the peer {peer} publishes.")?;
@@ -146,8 +145,11 @@ pub fn print_changes(changes: &[Change]) -> io::Result<()> {
         return writeln!(io::stdout(), "Access is unchanged.");
     }
     changes.iter().try_for_each(|Change { change, caller, agent, detail, depends_on }| {
-        let sign =
-            [("gains", '+'), ("loses", '-')].into_iter().find(|(it, _)| it == change).map_or('~', |(_, sign)| sign);
+        let sign = match *change {
+            "gains" => '+',
+            "loses" => '-',
+            _ => '~',
+        };
         let condition =
             depends_on.as_ref().map(|peer| format!(" (depends on what the peer {peer} publishes)")).unwrap_or_default();
         let line = match agent {
@@ -155,7 +157,7 @@ pub fn print_changes(changes: &[Change]) -> io::Result<()> {
             Some(agent) => format!("{sign} {caller} {change} {agent}: {detail}{condition}"),
             None => format!("{sign} {caller} {detail}"),
         };
-        writeln!(io::stdout(), "{}", printable(&line))
+        terminal::print_line(&line)
     })
 }
 
@@ -177,9 +179,8 @@ fn table_of(config: &Config, entries: &BTreeSet<&str>) -> Vec<Access> {
 }
 
 fn access_of(config: &Config, caller: &Caller, agent: &str) -> Option<Access> {
-    let scopes =
-        [(Scope::Read, "read"), (Scope::Act, "act")].into_iter().filter(|(scope, _)| caller.may(agent, *scope));
-    let scopes = Some(Vec::from_iter(scopes.map(|(_, name)| name))).filter(|scopes| !scopes.is_empty())?;
+    let scopes = Scope::ALL.into_iter().filter(|scope| caller.may(agent, *scope));
+    let scopes = Some(Vec::from_iter(scopes.map(Scope::label))).filter(|scopes| !scopes.is_empty())?;
     let (name, alias) = agent.split_once('.').unwrap_or((agent, agent));
     let source = config.sources.get(name)?;
     let of_agent =
@@ -220,9 +221,9 @@ fn admits(config: &Config, caller: &Caller, digits: usize) -> Vec<String> {
     }));
     let jwts = caller.membership.iter().map(|it| {
         let claims = it.claims.iter().map(|(name, value)| format!(", {name} = {value}"));
-        let scopes = [(Scope::Read, "read"), (Scope::Act, "act")].into_iter();
-        let scopes =
-            scopes.filter_map(|(scope, verb)| Some(format!(", the scope {} to {verb}", it.issuer.scope_for(scope)?)));
+        let scopes = Scope::ALL
+            .into_iter()
+            .filter_map(|scope| Some(format!(", the scope {} to {}", it.issuer.scope_for(scope)?, scope.label())));
         let (subjects, audience) =
             (Vec::from_iter(it.subjects.entries()).join(" or "), it.issuer.audience.join(" or "));
         format!(

@@ -32,14 +32,13 @@ pub struct Decision {
 
 pub async fn list(Listing { format, connection }: Listing) -> Result<(), Errors> {
     let json = Client::new(&connection)?.fetch("/approvals", None).await?;
-    let inbox: Inbox =
-        serde_json::from_slice(&json).map_err(|_| "the proxy's answer is no list of approvals".to_owned())?;
+    let inbox: Inbox = serde_json::from_slice(&json).map_err(|_| "the proxy's answer is no list of approvals")?;
     if format.json {
         return Ok(terminal::print_json(&String::from_utf8_lossy(&json))?);
     }
     for Pending { id, caller, agent, expires, fields, .. } in &inbox.approvals {
         let headline = format!("{}: {caller} to {agent}, until {}", String::from(*id), expires.format("%F %T UTC"));
-        writeln!(io::stdout(), "{}", printable(&headline))?;
+        terminal::print_line(&headline)?;
         for field in fields {
             // Each line is marked, so that a message cannot pass for another send's headline.
             let lines = String::from_iter(field.text.split('\n').map(|line| format!("  | {line}\n")));
@@ -58,7 +57,7 @@ pub async fn list(Listing { format, connection }: Listing) -> Result<(), Errors>
 
 pub async fn decide(Decision { id, reason, connection }: Decision, verdict: Verdict) -> Result<(), Errors> {
     let id = HeldId::parse(id.trim().trim_end_matches(':'))
-        .ok_or_else(|| "give an id from `legation approvals`, which starts with `held-`".to_owned())?;
+        .ok_or("give an id from `legation approvals`, which starts with `held-`")?;
     let (path, body) =
         (format!("/approvals/{}", String::from(id)), json!({ "decision": verdict, "reason": reason }).to_string());
     let answer: serde_json::Value =
@@ -67,7 +66,7 @@ pub async fn decide(Decision { id, reason, connection }: Decision, verdict: Verd
         Some("approved") => "Approved. It is being sent.",
         Some("waiting") => "Approved. It still waits for the approver of another rule.",
         Some("denied") => "Denied. It is not sent.",
-        _ => return Err("the proxy's answer is no decision".to_owned().into()),
+        _ => return Err("the proxy's answer is no decision".into()),
     };
     Ok(writeln!(io::stdout(), "{outcome}")?)
 }

@@ -84,8 +84,11 @@ pub async fn check(Check { file, strict, probe, against, format }: Check) -> Res
             status::print(&sources, sources.iter().flat_map(SourceStatus::problems))?;
         }
     }
-    if !errors.is_empty() || format.json {
-        return if errors.is_empty() { Ok(()) } else { Err(Errors(errors)) };
+    if !errors.is_empty() {
+        return Err(Errors(errors));
+    }
+    if format.json {
+        return Ok(());
     }
     let sources = |kind| config.sources.values().filter(|source| source.kind == kind).count();
     let counts = [
@@ -99,8 +102,7 @@ pub async fn check(Check { file, strict, probe, against, format }: Check) -> Res
 
 /// Without asking for a WebSocket, which would take the place of the running proxy's link.
 async fn probe_hub(hub: &Hub) -> Result<(), String> {
-    let (address, headers) =
-        (hub.address().ok_or("its `url` is no base URL")?, [("Authorization", hub.authorization())]);
+    let (address, headers) = (hub.address(), [("Authorization", hub.authorization())]);
     match (HttpClient { headers: &headers, ..HttpClient::get(&hub.dialer, &address) }).exchange().await {
         Ok((StatusCode::UPGRADE_REQUIRED, _)) => Ok(()),
         Ok((status, _)) => Err(DialFailure::Status(status).to_string()),

@@ -37,13 +37,12 @@ pub async fn history(Options { names, task, since, limit, format, file }: Option
             && event.caller.is_none()
             && event.agent.is_none();
         let [caller, agent] = [&event.caller, &event.agent].map(|name| name.as_deref().unwrap_or_default());
-        (is_general || selector.has_caller(caller, aliases) && selector.has_agent(agent, aliases))
+        (is_general || selector.has(caller, agent, aliases))
             && event.at >= since
             && (task.is_none() || event.task_id == task)
     };
     let holders = records.holders.iter().filter(|it| selector.has_holder(it, aliases)).cloned().collect();
-    let id =
-        task.as_deref().map(|id| TaskId::new(id).ok_or_else(|| "no task has such an id".to_owned())).transpose()?;
+    let id = task.as_deref().map(|id| TaskId::new(id).ok_or("no task has such an id")).transpose()?;
     let mut events = records.store.sends(holders, id, since, limit + 1).await?;
     events.extend(records.store.events(is_selected).await?);
     if let Some(id) = task.filter(|_| events.is_empty()) {
@@ -58,7 +57,7 @@ pub async fn history(Options { names, task, since, limit, format, file }: Option
         event.agent = event.agent.as_ref().map(|name| aliases.sources.resolve(name).into());
     }
     if format.json {
-        return Ok(terminal::print_lines(&events)?);
+        return Ok(terminal::print_json_lines(&events)?);
     }
     Ok(table::print(
         ["AT (UTC)", "EVENT", "CALLER", "TOKEN", "AGENT", "TASK", "STATE", "REASON"],

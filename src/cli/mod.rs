@@ -135,6 +135,12 @@ impl From<String> for Errors {
     }
 }
 
+impl From<&str> for Errors {
+    fn from(cause: &str) -> Self {
+        cause.to_owned().into()
+    }
+}
+
 impl From<io::Error> for Errors {
     fn from(error: io::Error) -> Self {
         error.to_string().into()
@@ -182,7 +188,7 @@ pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) ->
         Command::Backup(options) => backup::backup(options),
         Command::Restore(options) => backup::restore(options),
         Command::Token => token::token(),
-        Command::Pair(command) => pair::pair(command),
+        Command::Pair(command) => block_on(pair::pair(command)),
         Command::Discover(options) => block_on(discover::discover(options)),
         Command::Send(options) => block_on(send::send(options)),
         Command::Task(options) => block_on(task::task(options)),

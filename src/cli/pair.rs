@@ -9,7 +9,7 @@ use clap::Subcommand;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use super::{ConfigFile, Errors, Format, block_on, direct_dialer, table, terminal};
+use super::{ConfigFile, Errors, Format, direct_dialer, table, terminal};
 use crate::access::{self, link_pairing, name_pairing, pairing_event};
 use crate::config::{self, ANONYMOUS, Address, Config, Inputs};
 use crate::egress::{Guard, looks_internal};
@@ -58,15 +58,13 @@ pub enum Pair {
     },
 }
 
-pub fn pair(command: Pair) -> Result<(), Errors> {
-    block_on(async {
-        match command {
-            Pair::New { caller, link, file } => new(&caller, link, &file.config).await,
-            Pair::List { format, file } => list(&file.config, &format).await,
-            Pair::Revoke { id, file } => revoke(&id, &file.config).await,
-            Pair::With { url, code, save, file } => with(&url, &code, &save, &file.config).await,
-        }
-    })
+pub async fn pair(command: Pair) -> Result<(), Errors> {
+    match command {
+        Pair::New { caller, link, file } => new(&caller, link, &file.config).await,
+        Pair::List { format, file } => list(&file.config, &format).await,
+        Pair::Revoke { id, file } => revoke(&id, &file.config).await,
+        Pair::With { url, code, save, file } => with(&url, &code, &save, &file.config).await,
+    }
 }
 
 async fn new(name: &str, is_link: bool, path: &Path) -> Result<(), Errors> {
@@ -76,7 +74,7 @@ async fn new(name: &str, is_link: bool, path: &Path) -> Result<(), Errors> {
     let dials_in = source.is_some_and(|it| it.link.is_some());
     let (holder, file) = if is_link || dials_in && !config.callers.contains_key(caller) {
         if !config::is_valid_name(peer) {
-            return Err("a peer's name is up to 63 of a-z, 0-9, _ and -".to_owned().into());
+            return Err("a peer's name is up to 63 of a-z, 0-9, _ and -".into());
         }
         if source.is_some() && !dials_in {
             return Err(format!("`{peer}` is already a source without `link`; choose another name").into());
@@ -122,7 +120,7 @@ async fn list(path: &Path, format: &Format) -> Result<(), Errors> {
     };
     let lines = Vec::from_iter(pairings.into_iter().map(line));
     if format.json {
-        return Ok(terminal::print_lines(&lines)?);
+        return Ok(terminal::print_json_lines(&lines)?);
     }
     let row = |line: &Value| {
         let text = |key, otherwise: &str| line[key].as_str().unwrap_or(otherwise).to_owned();
@@ -143,13 +141,13 @@ async fn revoke(id: &str, path: &Path) -> Result<(), Errors> {
         "there is no pairing with this id; see `legation pair list`, and for a token in the config delete its entry";
     let pairing = match Vec::from_iter(pairings.iter().filter(|it| it.id == id || name_pairing(it) == id))[..] {
         [pairing] => pairing,
-        [] => return Err(missing.to_owned().into()),
+        [] => return Err(missing.into()),
         ref several => {
             let ids = Vec::from_iter(several.iter().map(|it| format!("{} of {}", it.id, it.caller))).join(", ");
             return Err(format!("several tokens have this fingerprint; revoke one of {ids}").into());
         }
     };
-    store.revoke_pairing(&pairing.id).await?.map_err(|_| missing.to_owned())?;
+    store.revoke_pairing(&pairing.id).await?.map_err(|_| missing)?;
     store.activity.note(pairing_event(pairing, "revoked"));
     // A state of the format before has no history.
     drop(store.flush_activity(true).await);
@@ -157,12 +155,8 @@ async fn revoke(id: &str, path: &Path) -> Result<(), Errors> {
 }
 
 async fn with(url: &str, code: &str, save: &Path, config_path: &Path) -> Result<(), Errors> {
-    let address = url
-        .trim()
-        .trim_end_matches("/pair")
-        .parse::<Address>()?
-        .join("/pair")
-        .ok_or_else(|| "the URL is not a base URL".to_owned())?;
+    let address =
+        url.trim().trim_end_matches("/pair").parse::<Address>()?.join("/pair").ok_or("the URL is not a base URL")?;
     if !address.origin().is_tls() && address.origin().host().is_some_and(|host| !looks_internal(host)) {
         writeln!(io::stderr(), "warning: over http, the code and the token can be read on the way")?;
     }

@@ -31,9 +31,7 @@ pub async fn usage(Options { names, since, format, csv, file }: Options) -> Resu
     let records = Records::open(&file.config).await?;
     let (selector, aliases) = (records.select(&names).await?, &records.aliases);
     if selector.caller.as_ref().is_some_and(|caller| caller.contains(' ')) {
-        return Err("usage is counted for a caller as a whole; `legation history` tells its subjects apart"
-            .to_owned()
-            .into());
+        return Err("usage is counted for a caller as a whole; `legation history` tells its subjects apart".into());
     }
     if since < Utc::now() - TimeDelta::days(USAGE_DAYS + 1) {
         writeln!(io::stderr(), "Usage is kept for {USAGE_DAYS} days.")?;
@@ -41,7 +39,7 @@ pub async fn usage(Options { names, since, format, csv, file }: Options) -> Resu
     // A renamed caller or agent has lines under each of its names.
     let mut sums = BTreeMap::<_, Tally>::new();
     for UsageLine { day, caller, agent, tally } in records.store.usage_since(since).await? {
-        if selector.has_caller(&caller, aliases) && selector.has_agent(&agent, aliases) {
+        if selector.has(&caller, &agent, aliases) {
             let key =
                 (day, aliases.callers.resolve(&caller).into_owned(), aliases.sources.resolve(&agent).into_owned());
             sums.entry(key).or_default().add(tally);
@@ -50,7 +48,7 @@ pub async fn usage(Options { names, since, format, csv, file }: Options) -> Resu
     let lines =
         Vec::from_iter(sums.into_iter().map(|((day, caller, agent), tally)| UsageLine { day, caller, agent, tally }));
     if format.json {
-        return Ok(terminal::print_lines(&lines)?);
+        return Ok(terminal::print_json_lines(&lines)?);
     }
     if !csv {
         return Ok(table::print(
