@@ -10,7 +10,7 @@ function init(args)
   if wrk.path:find("$seeded_id", 1, true) then
     request = function()
       local number = math.random(records) - 1
-      local id = string.format("%08x-%d", number * 2654435761 % 2 ^ 32, number)
+      local id = string.format("%08x%024x", number * 2654435761 % 2 ^ 32, number)
       return wrk.format(nil, (wrk.path:gsub("%$seeded_id", id)))
     end
   elseif agents > 1 and body ~= "" then

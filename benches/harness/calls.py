@@ -26,6 +26,8 @@ class Call:
     path: str = PATH
     upstream_requests: int = 1
     has_token: bool = True
+    # If so, the upstream's ids are UUIDs, as those of the official SDKs are.
+    gets_uuids: bool = False
 
     @property
     def headers(self) -> dict[str, str]:
@@ -62,6 +64,7 @@ TASK = {
 }
 MESSAGE_ID = "0d9f6a52-3c1b-4e7f-a2d4-8b5c6e7f9a00"
 UPSTREAM_REPLY = envelope(result={"task": TASK})
+UUID_REPLY = envelope(result={"task": {**TASK, "id": "$task_uuid", "contextId": "$context_uuid"}})
 
 SEND = Call(
     operation="SendMessage",
@@ -78,6 +81,12 @@ SEND = Call(
         },
     ),
     is_reply=same_as(UPSTREAM_REPLY),
+)
+
+UUID_SEND = replace(
+    SEND,
+    is_reply=lambda reply: bool(re.search(r'"id":"[-\w]{36}"', reply)) and ANSWER in reply,
+    gets_uuids=True,
 )
 
 # The same send from a 0.3 caller to the same 1.0 agent, so that both directions are translated.
@@ -147,9 +156,10 @@ GET = Call(
 )
 
 
-def list_page(total: int) -> Call:
+def list_page(seeded: int) -> Call:
     def is_page(reply: str) -> bool:
         page = json.loads(reply)
-        return bool(len(page["tasks"]) == 50 and page["totalSize"] == total)
+        # The one more is the real task that the seeded ones were copied from.
+        return bool(len(page["tasks"]) == 50 and page["totalSize"] == seeded + 1)
 
     return Call("ListTasks", "1.0", None, is_page, f"{PATH}/tasks", upstream_requests=0)

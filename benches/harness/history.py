@@ -46,7 +46,10 @@ def table(plan: Plan) -> str:
 
     with Processes(plan.tools) as processes:
         upstream = servers.upstream(processes).port
-        proxy = servers.legation(processes, upstream, SEND, tasks="private", records=RECORDS)
+        proxy = servers.legation(
+            processes, upstream, SEND, tasks="private", hosts=True, records=RECORDS
+        )
+        proxy.await_quiet()
         results = plan.interleave(
             {label: partial(sample, proxy, arguments) for label, arguments in QUERIES.items()}
         )

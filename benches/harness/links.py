@@ -49,12 +49,12 @@ def _chained(processes: Processes, upstream_port: int, call: Call) -> Server:
     place = f'base_url = "http://127.0.0.1:{inner.port}"\ntoken = "{TOKEN}"'
     outer = _start(processes, [render("peer.toml", number=0, place=place), _caller()], PROXY_CORE)
     _await_agents(outer, 1)
-    return replace(outer, behind=inner.process)
+    return replace(outer, others=[inner.process])
 
 
 def _linked(processes: Processes, upstream_port: int, _call: Call) -> Server:
     hub = _hub(processes, 1)
-    return replace(hub, behind=_laptop(processes, upstream_port, hub, 1, PROXY_CORE).process)
+    return replace(hub, others=[_laptop(processes, upstream_port, hub, 1, PROXY_CORE).process])
 
 
 def _hub(processes: Processes, peers: int) -> Server:
@@ -82,7 +82,7 @@ def _caller() -> str:
 def _start(processes: Processes, tables: list[str], core: int) -> Server:
     port, admin_port = processes.free_port(), processes.free_port()
     config = processes.configure(
-        "legation.toml", port=port, admin_port=admin_port, access_log="false", tls=""
+        "legation.toml", port=port, admin_port=admin_port, threads=1, access_log="false", tls=""
     )
     config.write_text("\n".join([config.read_text(), LOOPBACK, *tables]))
     command = [processes.tools.legation, "run", "-c"]

@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from statistics import median
+from statistics import fmean, median
 from uuid import uuid4
 
-from harness import BENCHES, CONNECTIONS, LOAD_CORE, BenchError, report, servers
+from harness import BENCHES, LOAD_CORE, BenchError, report, servers
 from harness.calls import MESSAGE_ID, SEEDED_ID, Call
 from harness.processes import Processes, fetch
 from harness.records import seeded_id
@@ -18,13 +18,12 @@ from harness.rows import Row
 from harness.servers import Server
 from harness.tools import Tools
 
-# When wrk stops, each connection has a call that it never counts, and may log its disconnect.
-SLACK = 2 * CONNECTIONS
 WARM_UP_SECS = 1
 
 
 @dataclass(frozen=True)
 class Sample:
+    calls: int
     cpu_us_per_call: float
     calls_per_sec: float
     rss_mib: float
@@ -38,28 +37,51 @@ class WrkSummary:
     socket_errors: int
 
 
+Results = dict[str, list[Sample]]
+
+
 def table(rows: list[Row], plan: Plan) -> str:
     with Processes(plan.tools) as processes:
-        upstream = servers.upstream(processes)
-        runs = {}
-        for row in rows:
-            proxy = row.start(processes, upstream.port, row.call)
-            measure(plan.tools, upstream, proxy, row.call, WARM_UP_SECS)
-            runs[row.label] = partial(_round, plan, upstream, proxy, row)
-        results = plan.interleave(runs)
+        return markdown(plan.interleave(start(rows, plan, processes)))
+
+
+def start(rows: list[Row], plan: Plan, processes: Processes) -> dict[str, Callable[[], Sample]]:
+    """Gives a function for each row that measures one round of it."""
+    runs: dict[str, Callable[[], Sample]] = {}
+    for row in rows:
+        # One each, so that rows that run at once are counted apart.
+        upstream = servers.upstream(processes, row.call)
+        proxy = row.start(processes, upstream.port, row.call)
+        proxy.await_quiet()
+        measure(plan.tools, upstream, proxy, row.call, WARM_UP_SECS)
+        runs[row.label] = partial(_round, plan, upstream, proxy, row)
+    return runs
+
+
+def cpu_ratios(results: Results) -> dict[str, list[float]]:
+    """To the first row's."""
     cpu = {label: [it.cpu_us_per_call for it in samples] for label, samples in results.items()}
+    return {label: report.ratios(cpu[label], next(iter(cpu.values()))) for label in cpu}
+
+
+def markdown(results: Results) -> str:
+    def overall(samples: list[Sample]) -> float:
+        """A median would leave out work that falls into few of the rounds, such as a merge."""
+        return fmean([it.cpu_us_per_call for it in samples], [it.calls for it in samples])
+
+    ratios, first = cpu_ratios(results), next(iter(results.values()))
     cells = {
         label: [
-            report.spread(cpu[label]),
+            report.spread([it.cpu_us_per_call for it in samples]),
             f"{median(it.calls_per_sec for it in samples):,.0f}",
             f"{median(it.rss_mib for it in samples):.0f}",
-            f"{median(cpu[label]) / median(cpu[rows[0].label]):.2f}",
+            report.spread(ratios[label], 2),
+            f"{overall(samples) / overall(first):,.2f}",
         ]
         for label, samples in results.items()
     }
-    return report.markdown(
-        ["CPU µs per call (range)", "Calls per second", "RSS MiB", "CPU vs first row"], cells
-    )
+    heads = ["CPU µs per call (range)", "Calls per second", "RSS MiB", "CPU vs first row (range)"]
+    return report.markdown([*heads, "The same over all calls"], cells)
 
 
 def _round(plan: Plan, upstream: Server, proxy: Server, row: Row) -> Sample:
@@ -75,7 +97,8 @@ def measure(tools: Tools, upstream: Server, proxy: Server, call: Call, seconds: 
     before = _settled(counters)
     cpu_before = proxy.cpu_secs()
     load = _wrk(tools, proxy, call, seconds)
-    # Read after the counters settle, so that deferred work such as logging is paid for.
+    # So that deferred work, such as logging and merging, is paid for.
+    proxy.await_quiet()
     after = _settled(counters)
     cpu_secs = proxy.cpu_secs() - cpu_before
     _check_reply(proxy, call)
@@ -83,16 +106,22 @@ def measure(tools: Tools, upstream: Server, proxy: Server, call: Call, seconds: 
     if load.bad_statuses or load.socket_errors or not load.calls:
         raise BenchError(f"calls failed: {load}")
     # A JSON-RPC refusal is also a 200, but it would be missing from the upstream's count.
+    # When wrk stops, each connection has a call that it never counts, and may log its disconnect.
+    calls, slack = load.calls, 2 * proxy.connections
     for name in counters:
         counted = after[name] - before[name]
         each = call.upstream_requests if name in upstream.counters else 1
-        if not load.calls * each <= counted <= (load.calls + SLACK) * each:
+        if not load.calls * each <= counted <= (load.calls + slack) * each:
             raise BenchError(f"wrk completed {load.calls} calls, but {name} counted {counted}")
+        # The calls that wrk hung up on took CPU too, and are many of a slow gateway's.
+        if name in upstream.counters:
+            calls = counted // each
 
     return Sample(
-        cpu_us_per_call=cpu_secs * 1e6 / load.calls,
+        calls=calls,
+        cpu_us_per_call=cpu_secs * 1e6 / calls,
         calls_per_sec=load.calls * 1e6 / load.duration_us,
-        rss_mib=proxy.process.rss_kib() / 1024,
+        rss_mib=proxy.rss_kib() / 1024,
     )
 
 
@@ -123,7 +152,7 @@ def _wrk(tools: Tools, proxy: Server, call: Call, seconds: int) -> WrkSummary:
     command = [
         tools.wrk,
         "--threads=1",
-        f"--connections={CONNECTIONS}",
+        f"--connections={proxy.connections}",
         f"--duration={seconds}s",
         "--timeout=10s",
         f"--script={BENCHES / 'load.lua'}",

@@ -8,13 +8,17 @@ import string
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness import BENCHES, BenchError
 from harness.tools import Tools
+
+# A million records have to be read, and LiteLLM takes long to import.
+START_SECS = 120
+STOP_SECS = 15
 
 
 class Template(string.Template):
@@ -36,6 +40,10 @@ class Process:
         pages = int(Path(f"/proc/{self.pid}/statm").read_text().split()[1])
         return pages * os.sysconf("SC_PAGE_SIZE") // 1024
 
+    def children(self) -> list["Process"]:
+        pids = Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text().split()
+        return [Process(int(pid), self.log) for pid in pids]
+
     def last_words(self) -> str:
         with self.log.open("rb") as log:
             log.seek(max(0, self.log.stat().st_size - 2000))
@@ -47,6 +55,7 @@ class Processes(ExitStack):
         super().__init__()
         self.tools = tools
         self._ports: set[int] = set()
+        self._children: dict[Process, subprocess.Popen[bytes]] = {}
 
     def free_port(self) -> int:
         while True:
@@ -66,8 +75,15 @@ class Processes(ExitStack):
     def folder(self) -> Path:
         return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="legation-bench-")))
 
-    def start(self, command: list[str], config: Path, core: int, port: int | None) -> Process:
-        """Runs `command CONFIG` until the end. With a `port`, it waits for /readyz there."""
+    def start(
+        self,
+        command: list[str],
+        config: Path,
+        core: int,
+        port: int | None,
+        probe: Callable[[int], object] = lambda port: fetch(port, "/readyz"),
+    ) -> Process:
+        """Runs `command CONFIG` until the end. With a `port`, it waits until `probe` passes."""
         log = config.with_name("output.log")
         with log.open("wb") as output:
             child = subprocess.Popen(
@@ -77,18 +93,31 @@ class Processes(ExitStack):
                 stdout=output,
                 stderr=output,
             )
-        self.callback(child.wait)
-        self.callback(child.kill)
+        self.callback(_end, child)
 
         process = Process(child.pid, log)
-        deadline = time.monotonic() + 15
+        self._children[process] = child
+        deadline = time.monotonic() + START_SECS
         while child.poll() is None and time.monotonic() < deadline:
-            with suppress(BenchError):
+            with suppress(BenchError, ConnectionError):
                 if port:
-                    fetch(port, "/readyz")
+                    probe(port)
                 return process
             time.sleep(0.05)
-        raise BenchError(f"{command[0]} did not become ready:\n{process.last_words()}")
+        raise BenchError(f"{config.name}'s server did not become ready:\n{process.last_words()}")
+
+    def stop(self, process: Process) -> None:
+        if _end(self._children[process]) != 0:
+            raise BenchError(f"the server did not stop cleanly:\n{process.last_words()}")
+
+
+def _end(child: subprocess.Popen[bytes]) -> int:
+    # Asked first, since a killed build for profiling would write no profile.
+    child.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        child.wait(STOP_SECS)
+    child.kill()
+    return child.wait()
 
 
 def render(template: str, **values: object) -> str:

@@ -21,8 +21,13 @@ def markdown(heads: list[str], rows: Mapping[str, list[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def spread(values: list[float]) -> str:
-    return f"{median(values):.1f} ({min(values):.1f}-{max(values):.1f})"
+def spread(values: list[float], digits: int = 1) -> str:
+    return f"{median(values):,.{digits}f} ({min(values):,.{digits}f}-{max(values):,.{digits}f})"
+
+
+def ratios(values: list[float], others: list[float]) -> list[float]:
+    """Round by round, since the machine's speed drifts less within a round than between two."""
+    return [value / other for value, other in zip(values, others, strict=True)]
 
 
 def conditions(plan: Plan) -> str:
@@ -37,9 +42,10 @@ def conditions(plan: Plan) -> str:
         f"Redis {_version(tools.redis, '--version')}",
     ]
     return (
-        f"- Medians of {plan.rounds} interleaved rounds of {plan.seconds} s, "
+        f"- Medians of {plan.rounds} rounds of {plan.seconds} s, "
         f"{CONNECTIONS} connections. "
-        f"Each proxy has one worker on core {PROXY_CORE}; "
+        f"Unless a table says otherwise, its rows take turns, and each proxy has "
+        f"one worker on core {PROXY_CORE}; "
         f"the load, the upstream and Redis share core {LOAD_CORE}.\n"
         f"- Hardware: {model[1] if model else platform.machine()}, {os.cpu_count()} cores, "
         f"{memory_gib:.0f} GiB, Linux {platform.release()}.\n"

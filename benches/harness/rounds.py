@@ -1,7 +1,8 @@
-"""Lets the rows of a table take turns."""
+"""Runs the rows of a table, round after round."""
 
 import sys
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -24,9 +25,22 @@ class Plan:
             # Rotating the order spreads the machine's drift over all rows.
             first = index % len(labels)
             for label in labels[first:] + labels[:first]:
-                print(f"round {index + 1}/{self.rounds}: {label}", file=sys.stderr)
-                try:
-                    results[label].append(rows[label]())
-                except (BenchError, OSError) as error:
-                    raise BenchError(f"{label}: {error}") from error
+                results[label].append(self._round(index, label, rows[label]))
         return results
+
+    def at_once(self, rows: Mapping[str, Callable[[], T]]) -> dict[str, list[T]]:
+        """The rows share their cores, so whatever slows one slows the others as much."""
+        results: dict[str, list[T]] = {label: [] for label in rows}
+        for index in range(self.rounds):
+            with ThreadPoolExecutor(len(rows)) as pool:
+                runs = {it: pool.submit(self._round, index, it, rows[it]) for it in rows}
+            for label, run in runs.items():
+                results[label].append(run.result())
+        return results
+
+    def _round(self, index: int, label: str, row: Callable[[], T]) -> T:
+        sys.stderr.write(f"round {index + 1}/{self.rounds}: {label}\n")
+        try:
+            return row()
+        except (BenchError, OSError) as error:
+            raise BenchError(f"{label}: {error}") from error

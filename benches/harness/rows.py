@@ -21,11 +21,21 @@ class Row:
     refill_secs: int = 0
 
 
+NGINX = Row("nginx", nginx)
+HAPROXY = Row("HAProxy", haproxy)
+SHARED = Row("legation, shared tasks", legation)
+PRIVATE = Row("legation, private tasks", partial(legation, tasks="private"))
+CROWDED = Row(
+    "legation, private tasks, a million records",
+    partial(legation, tasks="private", records=1_000_000),
+)
+
+
 def _with_records(what: str, call: Callable[[int], Call]) -> list[Row]:
     return [
         Row(
             f"{what}, {count:,} records",
-            partial(legation, tasks="private", records=count),
+            partial(legation, tasks="private", hosts=True, records=count),
             call(count),
         )
         for count in (10_000, 1_000_000)
@@ -44,28 +54,24 @@ def _document(call: Call, agents: int) -> list[Row]:
     ]
 
 
-def beside(baseline: str) -> list[Row]:
-    return [
-        Row(f"{label}, {tasks} tasks", partial(legation, tasks=tasks, binary=binary))
-        for tasks in ("shared", "private")
-        for label, binary in (("the baseline", baseline), ("this build", None))
-    ]
-
-
 TABLES = {
     "send": [
-        Row("nginx", nginx),
-        Row("HAProxy", haproxy),
-        Row("legation", legation),
+        NGINX,
+        HAPROXY,
+        SHARED,
         Row("legation, 0.3 translated to 1.0", legation, TRANSLATED_SEND),
-        Row("legation, private tasks", partial(legation, tasks="private")),
+        PRIVATE,
+        CROWDED,
     ],
     "options": [
-        Row("legation", legation),
+        SHARED,
         Row("access log", partial(legation, access_log=True)),
         Row("JWT", partial(legation, jwt=True)),
         Row("TLS", partial(legation, tls=True)),
         Row("nginx with TLS", partial(nginx, tls=True)),
+    ],
+    "redis": [
+        SHARED,
         Row("Redis, shared tasks", partial(legation, redis=True)),
         Row("Redis, private tasks", partial(legation, redis=True, tasks="private")),
     ],

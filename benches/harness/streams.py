@@ -101,10 +101,10 @@ def events(plan: Plan) -> str:
             runs[label] = partial(cpu_us_per_event, streams)
         results = plan.interleave(runs)
     cells = {
-        label: [report.spread(cpu), f"{median(cpu) / median(results['nginx']):.2f}"]
+        label: [report.spread(cpu), report.spread(report.ratios(cpu, results["nginx"]), 2)]
         for label, cpu in results.items()
     }
-    return report.markdown(["CPU µs per event (range)", "CPU vs first row"], cells)
+    return report.markdown(["CPU µs per event (range)", "CPU vs first row (range)"], cells)
 
 
 def memory(plan: Plan) -> str:

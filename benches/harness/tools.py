@@ -7,7 +7,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import BENCHES, BenchError
+from harness import BENCHES, LOAD_CORE, PROXY_CORE, BenchError
 
 APT_PACKAGES = {
     "nginx": "nginx",
@@ -28,9 +28,12 @@ class Tools:
     openssl: str
     redis: str
     legation: str
+    # If so, every process may run on either core.
+    shares_cores: bool
 
     def pinned(self, core: int, command: list[str]) -> list[str]:
-        return [self.taskset, "--cpu-list", str(core), *command]
+        cores = f"{PROXY_CORE},{LOAD_CORE}" if self.shares_cores else str(core)
+        return [self.taskset, "--cpu-list", cores, *command]
 
 
 def find(binary: Path | None) -> Tools:
@@ -46,6 +49,7 @@ def find(binary: Path | None) -> Tools:
     return Tools(
         redis=found.pop("redis-server"),
         **found,
+        shares_cores=False,
         legation=str(binary.resolve()) if binary else _build(),
     )
 
