@@ -21,10 +21,9 @@ pub(super) fn announce(shared: &SharedState, hold: &Hold) {
         "{caller} wants to send a message to {agent}. It waits for approval until {until}, as {id}: {}/#/approvals",
         setup.config.public_url
     );
-    let mut urls =
+    let urls =
         Vec::from_iter(setup.config.approvals_for(caller, agent).filter_map(|it| setup.notify_urls.get(&it.name)));
-    urls.dedup();
-    for url in urls {
+    for (_, &url) in urls.iter().enumerate().filter(|(position, url)| !urls[..*position].contains(url)) {
         let (url, dialer, body) = (url.clone(), setup.network.notices.clone(), json!({ "text": text }).to_string());
         tokio::spawn(async move {
             let (headers, mut waits) = ([("Content-Type", "application/json".into())], RETRIES.build());

@@ -371,6 +371,24 @@ async fn the_commands_show_every_part_and_a_channel_is_told_without_the_text() {
 }
 
 #[tokio::test]
+async fn a_channel_that_several_rules_name_is_told_once() {
+    let (agent, first, second) = (Worker::start().await, Receiver::start().await, Receiver::start().await);
+    let rules = [("a", &first), ("b", &second), ("c", &first)].map(|(name, channel)| {
+        format!("[approvals.{name}]\nagents = [\"*\"]\napprovers = [\"oncall\"]\nnotify_url = \"{}\"\n", channel.url)
+    });
+    let proxy = Proxy::start(&(config(&agent.url, "") + &rules.concat())).await;
+    for (sends, id) in [(1, "m1"), (2, "m2")] {
+        let task = hold(&proxy, &with_message(later("hi"), json!({ "messageId": id }))).await;
+        for channel in [&second, &first] {
+            assert!(
+                channel.until(sends).await[sends - 1].json["text"].to_string().contains(task["id"].as_str().unwrap())
+            );
+        }
+    }
+    assert_eq!([first.taken().len(), second.taken().len()], [2, 2]);
+}
+
+#[tokio::test]
 async fn a_send_only_agents_answer_is_kept_and_a_restored_hold_is_never_sent() {
     let (agent, mut card) = (Mock::empty().await, card("Notes", "/rpc"));
     card["capabilities"] = json!({});
