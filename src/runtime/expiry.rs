@@ -17,6 +17,7 @@ impl Expiries {
         let of_sources = sources.flat_map(|it| [&it.tls].into_iter().chain(it.oauth.as_ref().map(|(_, files)| files)));
         let all = of_sources
             .chain(config.issuers.values().map(|it| &it.tls))
+            .chain(config.links.values().map(|it| &it.tls))
             .chain(config.state.redis.iter().map(|it| &it.tls));
         Self(
             all.filter_map(|files| Some((files.place.at("cert_file"), files.certificate(inputs).ok()??.expires)))

@@ -9,6 +9,7 @@ use reqwest::tls::TlsInfo;
 use serde_json::json;
 
 use crate::harness::*;
+use crate::links::link_to;
 
 const DAY: Duration = Duration::from_secs(86_400);
 
@@ -174,4 +175,9 @@ async fn a_client_certificate_is_reported_when_its_end_nears_and_when_it_has_pas
     assert!(proxy.admin("/status").await.json["warnings"][0].to_string().contains("has expired"));
     let outcome = proxy.files.run(&["check", "--strict"]);
     assert!(outcome.code == 1 && outcome.stderr.contains("has expired"), "{}", outcome.stderr);
+
+    let link = link_to(&agent.url).replace("ping_secs = 1\n", keys);
+    proxy.files.write("legation.toml", proxy.files.config(&(source("agents.notes", &agent.url) + &link)));
+    let warnings = proxy.files.run(&["check"]).stderr;
+    assert!(warnings.contains("links.hub.tls.cert_file: the client certificate has expired"), "{warnings}");
 }
