@@ -68,7 +68,7 @@ impl Registry {
 
     async fn sync(&mut self, snapshot: &Snapshot, beats: bool) -> Result<(), UpstreamError> {
         let (service, public) = (&self.service, &snapshot.setup.config.public_url);
-        let prefix = format!("{}-", public.id());
+        let prefix = format!("{}-", public.lasting_id());
         let records = match &mut self.records {
             Some(records) => records,
             none => none.insert(left_by_earlier_runs(service, &prefix).await?),

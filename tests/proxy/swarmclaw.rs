@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use crate::harness::*;
+use crate::links::link_to;
 
 pub fn execute(task_id: &str, message: &str) -> Value {
     rpc("executeTask", json!({ "taskId": task_id, "taskName": "A step", "message": message }))
@@ -127,9 +128,11 @@ async fn published_agents_are_registered_and_withdrawn_ones_removed() {
     let records = Arc::new(Mutex::new(BTreeMap::from([("own".to_owned(), json!({ "id": "own", "name": "theirs" }))])));
     let (refused, agent) = (Arc::default(), Mock::agent().await);
     let url = swarmclaw(records.clone(), Arc::clone(&refused)).await;
+    let link = link_to(&agent.url).replace("\"notes\"", "\"a\"");
     let config = |key: &str, names: &[&str]| {
         let agents: String = names.iter().map(|name| source(&format!("agents.{name}"), &agent.url)).collect();
-        format!("{agents}[swarmclaw]\ngateway_url = \"{url}\"\naccess_key = \"{key}\"\n")
+        // A link gives each process an id of its own, which the records must not follow.
+        format!("{agents}{link}[swarmclaw]\ngateway_url = \"{url}\"\naccess_key = \"{key}\"\n")
     };
     let until_listed = async |names: &[&str]| {
         eventually("the list follows", async || records.lock().unwrap().values().map(|it| &it["name"]).eq(names)).await;

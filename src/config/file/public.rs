@@ -60,6 +60,8 @@ pub struct PublicUrl {
     origin: Origin,
     prefix: String,
     id: String,
+    /// Takes the place of `id` in this process.
+    own_id: Option<String>,
 }
 
 impl PublicUrl {
@@ -74,6 +76,11 @@ impl PublicUrl {
 
     /// Names this proxy in `Via` headers and in the cards it serves. Replicas share it.
     pub fn id(&self) -> &str {
+        self.own_id.as_ref().unwrap_or(&self.id)
+    }
+
+    /// The same after a restart, for records that are kept elsewhere.
+    pub fn lasting_id(&self) -> &str {
         &self.id
     }
 
@@ -86,7 +93,7 @@ impl PublicUrl {
             Some(Host::Ipv6(address)) => address.is_loopback(),
             host => host.is_some_and(|name| name.to_string() == "localhost"),
         };
-        if is_loopback { Self { id: format!("legation-{:016x}", *OF_PROCESS), ..self } } else { self }
+        Self { own_id: is_loopback.then(|| format!("legation-{:016x}", *OF_PROCESS)), ..self }
     }
 
     pub fn agent(&self, name: &str) -> String {
@@ -113,7 +120,7 @@ impl FromStr for PublicUrl {
         let origin = Origin::of(&url).ok_or("it has no host")?;
         let prefix = url.path().trim_end_matches('/').to_owned();
         let digest = Sha256::digest(format!("{origin}{prefix}"));
-        Ok(Self { origin, prefix, id: format!("legation-{}", hex::encode(&digest[..8])) })
+        Ok(Self { origin, prefix, id: format!("legation-{}", hex::encode(&digest[..8])), own_id: None })
     }
 }
 
