@@ -123,8 +123,7 @@ impl Callers {
     }
 
     /// The peer whose link a token opens.
-    pub async fn identify_link(&self, token: &[u8], store: &Store) -> Result<&Arc<Source>, AuthError> {
-        let hash = TokenHash::of(token);
+    pub async fn identify_link(&self, token: &[u8], hash: TokenHash, store: &Store) -> Result<&Arc<Source>, AuthError> {
         if token.starts_with(TOKEN_PREFIX.as_bytes()) {
             self.look_up_paired(hash, store).await?;
         }

@@ -100,8 +100,9 @@ pub async fn authenticate_link(
 ) -> Result<(Arc<Source>, TokenHash), ProxyError> {
     let identify = async {
         let token = bearer_token(headers)?.ok_or(AuthError::Tokenless)?;
-        record.token_fingerprint = Some(TokenHash::of(token).fingerprint());
-        Ok::<_, AuthError>((snapshot.setup.callers.identify_link(token, store).await?.clone(), TokenHash::of(token)))
+        let hash = TokenHash::of(token);
+        record.token_fingerprint = Some(hash.fingerprint());
+        Ok::<_, AuthError>((snapshot.setup.callers.identify_link(token, hash, store).await?.clone(), hash))
     };
     let identified = identify.await;
     match &identified {

@@ -117,7 +117,7 @@ async fn cancel_all(shared: Arc<SharedState>, stop: Stop, mut tasks: Vec<Task>) 
 }
 
 async fn cancel(shared: &SharedState, task: &Task) -> Cancellation {
-    if let Some(id) = task.sender.and_then(|sender| sender.held_as).filter(|id| id.task_id() == task.id) {
+    if let Some(id) = task.held_id() {
         return reject_hold(shared, id).await.unwrap_or(Cancellation::Unreachable);
     }
     if matches!(task.kind, TaskKind::Hosted { .. }) {

@@ -15,7 +15,6 @@ const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Each is empty while the store cannot be read.
 #[derive(Default, Deserialize, Serialize)]
-#[serde(default)]
 pub struct Figures {
     pub quotas: Vec<QuotaStatus>,
     pub tokens: Vec<TokenStatus>,

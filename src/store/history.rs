@@ -51,8 +51,7 @@ impl Reader {
             None => self.backend.sent(holders, since, limit).await?,
         };
         let is_unsent = |task: &&Task| {
-            let is_held = task.sender.and_then(|it| it.held_as).is_some_and(|id| id.task_id() == task.id);
-            is_held && [State::SUBMITTED, State::REJECTED, State::CANCELED].contains(&task.state)
+            task.held_id().is_some() && [State::SUBMITTED, State::REJECTED, State::CANCELED].contains(&task.state)
         };
         Ok(tasks.iter().filter(|task| !is_unsent(task)).map(Event::of_task).collect())
     }
@@ -134,7 +133,9 @@ impl Store {
             }
         }
         changes.extend(tokens.iter().map(|it| Change::Raise(count(TOKENS.into(), hex::encode(it)), now.timestamp())));
-        changes.extend(sends.iter().map(|entry| self.append(Log::Sends, String::from_utf8_lossy(entry).into())));
+        changes.extend(
+            sends.iter().map(|entry| self.append(Log::Sends, str::from_utf8(entry).unwrap_or_default().into())),
+        );
         for log in [Log::Refusals, Log::Operations] {
             let events = Vec::from_iter(events.iter().filter(|it| it.log() == log).map(Event::to_line));
             changes.extend(events.chunks(EVENTS_PER_ENTRY).map(|lines| self.append(log, lines.concat())));

@@ -163,6 +163,11 @@ impl Task {
             && (is_old || self.messages.contains(&RepeatBy::COLLECTED))
     }
 
+    /// `Some` if it is the proxy's own task for a held send, and not the agent's that followed.
+    pub fn held_id(&self) -> Option<HeldId> {
+        self.sender?.held_as.filter(|id| id.task_id() == self.id)
+    }
+
     pub fn has_ended(&self) -> bool {
         self.state.is_terminal() && self.kind != TaskKind::Lost
     }

@@ -66,7 +66,7 @@ impl Store {
     /// If the task has ended already, the webhook is told so now.
     pub async fn add_hosted_webhook(&self, task: &Task, webhook: &Webhook) -> Result<Added, Unavailable> {
         let (put, fits) = (Change::PutWebhook(Box::new(webhook.clone())), || Self::webhook_fits(webhook).into_iter());
-        let goes_on = match task.sender.and_then(|it| it.held_as).filter(|id| id.task_id() == task.id) {
+        let goes_on = match task.held_id() {
             Some(_) => Condition::RecordExists(Table::Holds, hold_name(&task.holder, &task.id)),
             None => Condition::Unfinished(task.holder.clone(), task.id.clone()),
         };
