@@ -1,18 +1,19 @@
 //! The connection to Redis, and the thread that keeps it. While it is down, calls fail at once.
 
+use std::iter::zip;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use redis::FromRedisValue;
 use redis::aio::MultiplexedConnection;
-use serde_json::{Value, json};
-use tokio::sync::{Mutex, watch};
+use redis::{FromRedisValue, RedisError, Value};
+use serde_json::json;
+use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
 use super::migration::{self, Migrator};
 use super::primary::{Node, Primary};
-use super::script::{FORMAT, invoke, is_out_of_memory};
-use super::wire::{Operation, read, read_counts};
+use super::script::{FORMAT, invoke, invoke_all, is_out_of_memory};
+use super::wire::{Operation, Settings, damaged, read, read_counts};
 use crate::config::StateSettings;
 use crate::store::backend::{MAX_MESSAGES, UNCONFIRMED_WEBHOOK_SECS};
 use crate::store::backlog::Backlog;
@@ -30,6 +31,11 @@ const MAX_MIGRATION_WAIT: Duration = Duration::from_secs(2);
 /// Redis hangs up on a command that is over `proto-max-bulk-len` or `client-query-buffer-limit`. Neither can be
 /// under 1 MiB, and a managed Redis may not tell them. So a command with more than this gets a connection of its own.
 const MAX_SHARED_BODY_BYTES: usize = 768 << 10;
+/// Above the default `max_connections`, since each call waits for one operation at a time.
+const MAX_QUEUED: usize = 32_768;
+const MAX_BATCH: usize = 256;
+
+type Reply = oneshot::Sender<Result<Vec<Value>, Unavailable>>;
 
 pub struct Connection {
     /// Names this process in the records of the tasks that it hosts.
@@ -37,6 +43,7 @@ pub struct Connection {
     pub usage: Arc<Usage>,
     pub primary: Arc<Primary>,
     backlog: Arc<Backlog>,
+    queue: mpsc::Sender<(Operation, Reply)>,
     /// Held by a large write, so that there is only one further connection.
     large_write: Mutex<()>,
     retention: Duration,
@@ -72,11 +79,13 @@ impl Connection {
         backlog: &Arc<Backlog>,
         migration: Option<Migration>,
     ) -> std::io::Result<Arc<Self>> {
+        let (queue, queued) = mpsc::channel(MAX_QUEUED);
         let connection = Arc::new(Self {
             host: format!("{:016x}", getrandom::u64().map_err(std::io::Error::other)?),
             usage: usage.clone(),
             primary,
             backlog: backlog.clone(),
+            queue,
             large_write: Mutex::default(),
             retention: settings.retention,
             migration,
@@ -84,23 +93,51 @@ impl Connection {
             state: watch::Sender::new(State::Connecting),
         });
         let (runtime, own) = (tokio::runtime::Builder::new_current_thread().enable_all().build()?, connection.clone());
-        std::thread::Builder::new().name("store-redis".into()).spawn(move || runtime.block_on(own.keep()))?;
+        let work = async move || {
+            tokio::select! {
+                () = own.keep() => {}
+                () = own.send_queued(queued) => {}
+            }
+        };
+        std::thread::Builder::new().name("store-redis".into()).spawn(move || runtime.block_on(work()))?;
         Ok(connection)
     }
 
-    pub async fn run<T: FromRedisValue>(&self, operation: &Operation) -> Result<Vec<T>, Unavailable> {
+    pub async fn run<T: FromRedisValue>(&self, operation: Operation) -> Result<Vec<T>, Unavailable> {
         let bytes = operation.bodies.iter().map(|body| body.len()).sum();
         if bytes > MAX_SHARED_BODY_BYTES {
-            return Box::pin(self.run_apart(operation, bytes)).await;
+            return Box::pin(self.run_apart(&operation, bytes)).await;
         }
-        invoke(&mut self.open().await?, operation).await.map_err(|error| {
-            // One record that is refused says nothing about the others.
-            let (is_refusal, error) = (is_out_of_memory(&error), error.into());
-            if !is_refusal {
-                self.note_down(&error);
+        let ((reply, outcome), overloaded) = (oneshot::channel(), || Unavailable("Redis is not keeping up".into()));
+        self.queue.try_send((operation, reply)).map_err(|_| overloaded())?;
+        T::from_redis_values(outcome.await.map_err(|_| overloaded())??).map_err(|_| damaged())
+    }
+
+    /// Sends whatever has queued up during the last round trip, so that calls share their system calls,
+    /// their changes of thread and Redis's wait for its disk.
+    async fn send_queued(&self, mut queue: mpsc::Receiver<(Operation, Reply)>) {
+        let mut jobs = Vec::new();
+        while queue.recv_many(&mut jobs, MAX_BATCH).await > 0 {
+            let (operations, replies): (Vec<_>, Vec<_>) = jobs.drain(..).unzip();
+            let outcomes = match self.open().await {
+                Ok(mut connection) => invoke_all(&mut connection, &operations).await.map_err(|it| self.note_error(it)),
+                Err(error) => Err(error),
+            };
+            match outcomes {
+                Ok(outcomes) => zip(replies, outcomes)
+                    .for_each(|(reply, outcome)| _ = reply.send(outcome.map_err(|it| self.note_error(it)))),
+                Err(error) => replies.into_iter().for_each(|reply| _ = reply.send(Err(error.clone()))),
             }
-            error
-        })
+        }
+    }
+
+    fn note_error(&self, error: RedisError) -> Unavailable {
+        // One record that is refused says nothing about the others.
+        let (is_refusal, error) = (is_out_of_memory(&error), error.into());
+        if !is_refusal {
+            self.note_down(&error);
+        }
+        error
     }
 
     /// Its failure is no outage. The heartbeat notices if there is one.
@@ -140,16 +177,15 @@ impl Connection {
         matches!(&*self.state.borrow(), State::Up { recovered_at: Some(at), .. } if at.elapsed() < CATCH_UP)
     }
 
-    /// What every transaction is told. Its `now` holds if Redis's clock has been set back.
-    pub fn settings(&self) -> Value {
+    pub fn settings(&self) -> Settings<'_> {
         let (now, retention) = (self.clock.get().map_or(0, Clock::steady) / 1000, self.retention.as_secs());
-        json!({ "host": self.host, "now": now, "retention": retention, "unconfirmed": UNCONFIRMED_WEBHOOK_SECS, "messages": MAX_MESSAGES })
+        Settings { host: &self.host, now, retention, unconfirmed: UNCONFIRMED_WEBHOOK_SECS, messages: MAX_MESSAGES }
     }
 
     /// Ends once the store has been dropped.
-    async fn keep(self: Arc<Self>) {
+    async fn keep(self: &Arc<Self>) {
         tokio::spawn(self.primary.clone().follow());
-        while Arc::strong_count(&self) > 1 {
+        while Arc::strong_count(self) > 1 {
             if let Err(error) = self.check().await {
                 self.note_down(&error);
             }
@@ -183,11 +219,11 @@ impl Connection {
         let busy_until = Instant::now() + HEARTBEAT_INTERVAL;
         while !invoke::<String>(&mut connection, &expire).await?.is_empty() && Instant::now() < busy_until {}
         self.read_settings(&mut connection, matches!(before, State::Connecting)).await;
-        let full = match invoke::<String>(&mut connection, &Operation::new("check_room", json!(null))).await {
+        let full = match invoke::<String>(&mut connection, &Operation::new("check_room", ())).await {
             Err(error) if !is_out_of_memory(&error) => return Err(error.into()),
             outcome => outcome.err().map(Unavailable::from),
         };
-        let holding_back = || Operation::new("holding_back", self.backlog.has_new_task().into());
+        let holding_back = || Operation::new("holding_back", self.backlog.has_new_task());
         let lacks_tasks = full.is_some() && !invoke::<String>(&mut connection, &holding_back()).await?.is_empty();
         let recovered_at = match (&before, self.last_error(), &full) {
             (State::Connecting, ..) => None,
@@ -231,8 +267,7 @@ impl Connection {
 
     async fn migrate(&self, connection: &MultiplexedConnection, migration: &Migration) -> Result<(), Unavailable> {
         // No process has this host, so a task that was running counts as cut off.
-        let mut settings = self.settings();
-        settings["host"] = "".into();
+        let settings = Settings { host: "", ..self.settings() };
         let migrator = Migrator { connection: connection.clone(), migration, settings };
         migrator.begin().await?;
         let mut run = std::pin::pin!(migrator.run());

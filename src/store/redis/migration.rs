@@ -12,7 +12,7 @@ use redis::{AsyncCommands, cmd};
 use serde_json::Value;
 
 use super::script::{FORMAT, invoke};
-use super::wire::{Operation, damaged, read, read_sortable};
+use super::wire::{Operation, Settings, damaged, read, read_sortable};
 use crate::store::backend::Change;
 use crate::store::format2::{OldContext, OldTask, OldWebhook};
 use crate::store::{Migration, Unavailable};
@@ -40,7 +40,7 @@ pub struct Migrator<'a> {
     pub connection: MultiplexedConnection,
     pub migration: &'a Migration,
     /// As for any transaction.
-    pub settings: Value,
+    pub settings: Settings<'a>,
 }
 
 impl Migrator<'_> {
@@ -96,9 +96,7 @@ impl Migrator<'_> {
     }
 
     async fn move_key(&self, key: &str, changes: Vec<Change>) -> Result<(), Unavailable> {
-        let mut operation = Operation::commit(&[], &changes, self.settings.clone()).consuming(key);
-        // It frees about as much as it takes, and a full Redis could otherwise never be opened.
-        operation.arguments["adds"] = false.into();
+        let operation = Operation::replace(key, &changes, &self.settings);
         Ok(invoke::<String>(&mut self.connection.clone(), &operation).await.map(drop)?)
     }
 

@@ -14,8 +14,8 @@ use async_trait::async_trait;
 use connection::Connection;
 use pingora_timeout::timeout;
 use primary::Primary;
-use serde_json::{Value, json};
-use wire::{Operation, damaged, read, read_context, read_counts, read_task, sortable};
+use serde::Serialize;
+use wire::{Operation, damaged, object, read, read_context, read_counts, read_task, sortable};
 
 use super::backend::{Backend, Body, Change, Condition, Counters, Log, NOT_MIGRATED, Table, Unmet, Webhooks};
 use super::backlog::Backlog;
@@ -52,8 +52,8 @@ impl Redis {
             .map_err(|error| error.to_string())
     }
 
-    async fn run(&self, name: &'static str, arguments: Value) -> Result<Vec<String>, Unavailable> {
-        self.0.run(&Operation::new(name, arguments)).await
+    async fn run(&self, name: &'static str, arguments: impl Serialize) -> Result<Vec<String>, Unavailable> {
+        self.0.run(Operation::new(name, arguments)).await
     }
 }
 
@@ -78,7 +78,7 @@ impl Backend for Redis {
 
     async fn find(&self, ids: Vec<TaskId>, keys: Vec<ContextKey>) -> Result<Found, Unavailable> {
         let found = self
-            .run("find", json!({ "ids": ids, "contexts": keys.into_iter().map(wire::context).collect::<Value>() }))
+            .run("find", object! { ids: ids, contexts: keys.into_iter().map(wire::context).collect::<Vec<_>>() })
             .await?;
         let (count, rest) = found.split_first().ok_or_else(damaged)?;
         let (tasks, contexts) = rest.as_chunks().0.split_at_checked(read(count)?).ok_or_else(damaged)?;
@@ -89,15 +89,15 @@ impl Backend for Redis {
     async fn list(&self, query: Query) -> Result<Page, Unavailable> {
         let mut page = Page::default();
         for (agent, owner) in &query.clients {
-            let arguments = json!({
-                "agent": agent,
-                "owner": owner,
-                "context": query.context.map(wire::context),
-                "state": query.state.map(State::number),
-                "from": query.status_from.map(sortable),
-                "after": query.after.as_ref().map(|(at, id)| sortable(*at) + id),
-                "limit": query.limit,
-            });
+            let arguments = object! {
+                agent: agent,
+                owner: owner,
+                context: query.context.map(wire::context),
+                state: query.state.map(State::number),
+                from: query.status_from.map(sortable),
+                after: query.after.as_ref().map(|(at, id)| sortable(*at) + id),
+                limit: query.limit,
+            };
             let found = self.run("list", arguments).await?;
             let (total, tasks) = found.split_first().ok_or_else(damaged)?;
             page.total += read::<usize>(total)?;
@@ -117,29 +117,28 @@ impl Backend for Redis {
             };
             Ok((read_task([holder, id, task])?, host))
         };
-        self.run("unfinished", Value::Null).await?.as_chunks().0.iter().map(unfinished).collect()
+        self.run("unfinished", ()).await?.as_chunks().0.iter().map(unfinished).collect()
     }
 
     async fn body(&self, of: Body) -> Result<Option<Vec<u8>>, Unavailable> {
         let operation = match of {
-            Body::Result(holder, id) => Operation::new("result", json!({ "holder": wire::holder(&holder), "id": id })),
-            Body::Notification(id) => Operation::new("notification", id.to_string().into()),
+            Body::Result(holder, id) => Operation::new("result", object! { holder: wire::holder(&holder), id: id }),
+            Body::Notification(id) => Operation::new("notification", id.to_string()),
         };
-        Ok(self.0.run(&operation).await?.pop())
+        Ok(self.0.run(operation).await?.pop())
     }
 
     async fn webhooks(&self, of: Webhooks) -> Result<Vec<Webhook>, Unavailable> {
         let arguments = match of {
-            Webhooks::WithKey(key) => json!({ "key": key }),
-            Webhooks::OfTask(task) => json!({ "task": task }),
+            Webhooks::WithKey(key) => object! { key: key },
+            Webhooks::OfTask(task) => object! { task: task },
         };
         self.run("webhooks", arguments).await?.iter().map(|json| read(json)).collect()
     }
 
     async fn lease(&self, busy: Busy, limit: usize) -> Result<Vec<Delivery>, Unavailable> {
         let deliveries: Vec<_> = busy.deliveries.iter().map(i64::to_string).collect();
-        let due =
-            self.run("lease", json!({ "deliveries": deliveries, "accounts": busy.accounts, "limit": limit })).await?;
+        let due = self.run("lease", object! { deliveries: deliveries, accounts: busy.accounts, limit: limit }).await?;
         let delivery = |[id, webhook, attempts, bytes]: &[String; 4]| {
             Ok(Delivery { id: read(id)?, webhook: read(webhook)?, attempts: read(attempts)?, body_bytes: read(bytes)? })
         };
@@ -147,13 +146,13 @@ impl Backend for Redis {
     }
 
     async fn pairings(&self, known: Option<i64>) -> Result<Option<(i64, Vec<Pairing>)>, Unavailable> {
-        let found = self.run("pairings", json!(known.map(|it| it.to_string()))).await?;
+        let found = self.run("pairings", known.map(|it| it.to_string())).await?;
         let Some((version, pairings)) = found.split_last() else { return Ok(None) };
         Ok(Some((read(version)?, pairings.iter().map(|json| read(json)).collect::<Result<_, _>>()?)))
     }
 
     async fn holders(&self) -> Result<Vec<Arc<Holder>>, Unavailable> {
-        let found = self.run("holders", json!(script::FORMAT)).await?;
+        let found = self.run("holders", script::FORMAT).await?;
         let (_, holders) = found.split_first().ok_or_else(|| Unavailable(NOT_MIGRATED.into()))?;
         holders.iter().map(|json| read(json)).collect()
     }
@@ -165,8 +164,7 @@ impl Backend for Redis {
             let (mut until, mut seen) = (i64::from(u32::MAX) * 1000, 0);
             for _ in 0..limit.div_ceil(PAGE) {
                 let (from, to) = (since.to_string(), until.to_string());
-                let range =
-                    json!({ "holder": wire::holder(&holder), "from": from, "to": to, "skip": seen, "limit": PAGE });
+                let range = object! { holder: wire::holder(&holder), from: from, to: to, skip: seen, limit: PAGE };
                 let page = read_tasks(self.run("sent", range).await?.as_chunks().0)?;
                 let last = page.get(PAGE - 1).map(|task| task.sent_at);
                 seen = page.iter().filter(|it| Some(it.sent_at) == last).count()
@@ -183,20 +181,20 @@ impl Backend for Redis {
     }
 
     async fn counts(&self, group: String) -> Result<Vec<(String, i64)>, Unavailable> {
-        Ok(read_counts(&self.run("counts", group.into()).await?))
+        Ok(read_counts(&self.run("counts", group).await?))
     }
 
     async fn entries(&self, log: Log, after: i64) -> Result<Vec<(i64, String)>, Unavailable> {
-        let entries = self.run("entries", json!({ "log": log as u8, "after": after.to_string() })).await?;
+        let entries = self.run("entries", object! { log: log as u8, after: after.to_string() }).await?;
         entries.as_chunks().0.iter().map(|[position, entry]| Ok((read(position)?, entry.clone()))).collect()
     }
 
     async fn records(&self, table: Table) -> Result<Vec<String>, Unavailable> {
-        self.run("records", json!(table.name())).await
+        self.run("records", table.name()).await
     }
 
     async fn commit(&self, conditions: Vec<Condition>, changes: Vec<Change>) -> Result<Result<(), Unmet>, Unavailable> {
-        let reply: Vec<String> = self.0.run(&Operation::commit(&conditions, &changes, self.0.settings())).await?;
+        let reply: Vec<String> = self.0.run(Operation::commit(&conditions, &changes, &self.0.settings())).await?;
         let (unmet, accounts) = reply.split_first().ok_or_else(damaged)?;
         self.0.usage.update(read_counts(accounts));
         Ok(if unmet.is_empty() { Ok(()) } else { Err(Unmet(read(unmet)?)) })
@@ -225,8 +223,8 @@ impl Backend for Redis {
 #[async_trait]
 impl Counters for Redis {
     async fn spend(&self, rates: &[(String, Rate)], calls: i8) -> Result<Result<(), Duration>, Unavailable> {
-        let rate = |(name, rate): &(String, Rate)| json!({ "name": name, "micros": rate.interval.as_secs_f64() * 1e6, "burst": rate.burst });
-        let spend = self.run("spend", json!({ "rates": rates.iter().map(rate).collect::<Value>(), "calls": calls }));
+        let rate = |(name, rate): &(String, Rate)| object! { name: name, micros: rate.interval.as_secs_f64() * 1e6, burst: rate.burst };
+        let spend = self.run("spend", object! { rates: rates.iter().map(rate).collect::<Vec<_>>(), calls: calls });
         read_wait(&timeout(RATE_TIMEOUT, spend).await.map_err(|_| Unavailable("Redis is slow to answer".into()))??)
     }
 
@@ -239,10 +237,7 @@ impl Counters for Redis {
         let (max_wrong, millis) = (lockout.max_wrong, lockout.duration.as_millis() as u64);
         read_wait(
             &self
-                .run(
-                    "attempt",
-                    json!({ "client": client, "is_right": is_right, "max_wrong": max_wrong, "millis": millis }),
-                )
+                .run("attempt", object! { client: client, is_right: is_right, max_wrong: max_wrong, millis: millis })
                 .await?,
         )
     }

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use redis::aio::MultiplexedConnection;
-use redis::{FromRedisValue, RedisError, RedisResult, Script};
+use redis::{FromRedisValue, RedisError, RedisResult, Script, Value};
 
 use super::wire::Operation;
 use crate::store::Unavailable;
@@ -29,9 +29,32 @@ pub async fn invoke<T: FromRedisValue>(
     operation: &Operation,
 ) -> RedisResult<Vec<T>> {
     let mut invocation = SCRIPT.arg(operation.name);
-    invocation.arg(operation.arguments.to_string());
+    invocation.arg(operation.arguments.get());
     operation.bodies.iter().for_each(|body| _ = invocation.arg(&body[..]));
     invocation.invoke_async(connection).await
+}
+
+/// In one write, each with its own outcome. It fails as a whole if the connection does.
+pub async fn invoke_all(
+    connection: &mut MultiplexedConnection,
+    operations: &[Operation],
+) -> RedisResult<Vec<RedisResult<Vec<Value>>>> {
+    let mut pipeline = redis::Pipeline::with_capacity(operations.len());
+    for Operation { name, arguments, bodies } in operations {
+        let command = pipeline.cmd("EVALSHA").arg(SCRIPT.get_hash()).arg(0).arg(name).arg(arguments.get());
+        bodies.iter().for_each(|body| _ = command.arg(&body[..]));
+    }
+    let mut outcomes: Vec<RedisResult<_>> = pipeline.ignore_errors().query_async(connection).await?;
+    for (outcome, operation) in outcomes.iter_mut().zip(operations) {
+        // It has not run, and this loads the script.
+        if outcome.as_ref().is_err_and(|error| error.code() == Some("NOSCRIPT")) {
+            *outcome = match invoke(connection, operation).await {
+                Err(error) if error.is_io_error() => return Err(error),
+                outcome => outcome,
+            };
+        }
+    }
+    Ok(outcomes)
 }
 
 /// Redis 6 wraps a script's error in one of its own.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::value::{RawValue, to_raw_value};
 
 use crate::a2a::State;
 use crate::store::backend::{Change, Condition, Count, MAX_MESSAGES, MAX_PAIRINGS, MAX_QUEUED_BYTES_PER_WEBHOOK};
@@ -15,130 +15,159 @@ use crate::store::{Context, ContextKey, Holder, MessageDigest, RepeatBy, Sender,
 /// The position in `ARGV` of the first body.
 const FIRST_BODY: usize = 3;
 
+/// JSON text.
+pub type Json = Box<RawValue>;
+
+/// Writes an object at once. `json!` would build a tree first, which cost more than the rest of a call.
+macro_rules! object {
+    ($($key:ident: $value:expr),* $(,)?) => {{
+        #[allow(non_camel_case_types, reason = "each field's type has the field's name")]
+        mod generic {
+            #[derive(serde::Serialize)]
+            pub struct Object<$($key),*> { $(pub $key: $key),* }
+        }
+        $crate::store::redis::wire::write(&generic::Object { $($key: &$value),* })
+    }};
+}
+pub(super) use object;
+
 /// One operation of the script.
 pub struct Operation {
     pub name: &'static str,
-    pub arguments: Value,
+    pub arguments: Json,
     /// Kept out of the JSON, which the script would have to parse.
     pub bodies: Vec<Bytes>,
 }
 
+/// What every transaction is told.
+#[derive(Clone, Serialize)]
+pub struct Settings<'a> {
+    pub host: &'a str,
+    /// In seconds. It holds if Redis's clock has been set back.
+    pub now: i64,
+    pub retention: u64,
+    pub unconfirmed: i64,
+    pub messages: usize,
+}
+
 impl Operation {
-    pub fn new(name: &'static str, arguments: Value) -> Self {
-        Self { name, arguments, bodies: Vec::new() }
+    pub fn new(name: &'static str, arguments: impl Serialize) -> Self {
+        Self { name, arguments: write(&arguments), bodies: Vec::new() }
     }
 
-    pub fn commit(conditions: &[Condition], changes: &[Change], settings: Value) -> Self {
-        let mut bodies = Vec::new();
+    pub fn commit(conditions: &[Condition], changes: &[Change], settings: &Settings<'_>) -> Self {
         let frees =
             |it: &Change| matches!(it, Change::EndAttempt(..) | Change::DropWebhook(_) | Change::DropPairing(_));
         // These are bounded, and a stop has to work on a full Redis too.
         let is_bounded = |it: &Change| {
             matches!(it, Change::Add(..) | Change::Raise(..) | Change::Append { .. } | Change::SetRecord(..))
         };
-        let arguments = json!({
-            "conditions": conditions.iter().map(condition).collect::<Value>(),
-            "changes": changes.iter().map(|it| change(it, &mut bodies)).collect::<Value>(),
-            "adds": !changes.iter().all(|it| frees(it) || is_bounded(it)),
-            "settings": settings,
-        });
+        let (adds, mut bodies) = (!changes.iter().all(|it| frees(it) || is_bounded(it)), Vec::new());
+        let conditions = Vec::from_iter(conditions.iter().map(condition));
+        let changes = Vec::from_iter(changes.iter().map(|it| change(it, &mut bodies)));
+        let arguments = object! { conditions: conditions, changes: changes, adds: adds, settings: settings };
         Self { name: "commit", arguments, bodies }
     }
 
-    /// Makes a transaction depend on a key, and delete it.
-    pub fn consuming(mut self, key: &str) -> Self {
-        for (list, kind) in [("conditions", "key_exists"), ("changes", "delete_key")] {
-            self.arguments[list].as_array_mut().into_iter().for_each(|it| it.push(json!({ "kind": kind, "key": key })));
-        }
-        self
+    /// Puts `changes` in the place of a key, if that is still there. It frees about as much as it takes, so a full
+    /// Redis allows it.
+    pub fn replace(key: &str, changes: &[Change], settings: &Settings<'_>) -> Self {
+        let (step, mut bodies) = (|kind| object! { kind: kind, key: key }, Vec::new());
+        let changes = Vec::from_iter(changes.iter().map(|it| change(it, &mut bodies)).chain([step("delete_key")]));
+        let arguments = object! { conditions: [step("key_exists")], changes: changes, adds: false, settings: settings };
+        Self { name: "commit", arguments, bodies }
     }
 }
 
-fn condition(condition: &Condition) -> Value {
-    let all = |holders: &[Arc<Holder>]| holders.iter().map(|it| holder(it)).collect::<Value>();
+pub fn write(value: &impl Serialize) -> Json {
+    to_raw_value(value).expect("records have only text for keys")
+}
+
+fn condition(condition: &Condition) -> Json {
+    let all = |holders: &[Arc<Holder>]| holders.iter().map(|it| holder(it)).collect::<Vec<_>>();
     match condition {
-        Condition::TaskHolders(id, holders) => json!({ "kind": "task_holders", "id": id, "holders": all(holders) }),
+        Condition::TaskHolders(id, holders) => object! { kind: "task_holders", id: id, holders: all(holders) },
         Condition::ContextOwners(key, holders) => {
-            json!({ "kind": "context_owners", "context": context(*key), "holders": all(holders) })
+            object! { kind: "context_owners", context: context(*key), holders: all(holders) }
         }
-        Condition::Unfinished(of, id) => json!({ "kind": "unfinished", "holder": holder(of), "id": id }),
+        Condition::Unfinished(of, id) => object! { kind: "unfinished", holder: holder(of), id: id },
         Condition::Share { account, pool, bytes, capacity, eighths } => {
             let pool = if *pool == Pool::Queued { "queued" } else { "stored" };
-            json!({ "kind": "share", "account": account, "pool": pool, "bytes": bytes, "capacity": capacity, "eighths": eighths })
+            object! { kind: "share", account: account, pool: pool, bytes: bytes, capacity: capacity, eighths: eighths }
         }
-        Condition::WebhookExists(key) => json!({ "kind": "webhook_exists", "key": key }),
+        Condition::WebhookExists(key) => object! { kind: "webhook_exists", key: key },
         Condition::WebhookFits { task, slot } => {
-            json!({ "kind": "webhook_fits", "task": task, "slot": slot, "limit": MAX_WEBHOOKS_PER_TASK })
+            object! { kind: "webhook_fits", task: task, slot: slot, limit: MAX_WEBHOOKS_PER_TASK }
         }
         Condition::QueueHasRoom(key) => {
-            json!({ "kind": "queue_has_room", "key": key, "limit": MAX_QUEUED_PER_WEBHOOK, "bytes": MAX_QUEUED_BYTES_PER_WEBHOOK })
+            object! { kind: "queue_has_room", key: key, limit: MAX_QUEUED_PER_WEBHOOK, bytes: MAX_QUEUED_BYTES_PER_WEBHOOK }
         }
-        Condition::PairingFits => json!({ "kind": "pairing_fits", "limit": MAX_PAIRINGS }),
+        Condition::PairingFits => object! { kind: "pairing_fits", limit: MAX_PAIRINGS },
         Condition::PairingExists { id, is_redeemed } => {
-            json!({ "kind": "pairing_exists", "id": id, "is_redeemed": is_redeemed })
+            object! { kind: "pairing_exists", id: id, is_redeemed: is_redeemed }
         }
         Condition::Below(of, limit) => count("below", of, *limit),
         Condition::RecordIs(table, name, record) => {
-            json!({ "kind": "record_is", "table": table.name(), "name": name, "record": record })
+            object! { kind: "record_is", table: table.name(), name: name, record: record }
         }
-        Condition::RecordExists(table, name) => json!({ "kind": "record_exists", "table": table.name(), "name": name }),
+        Condition::RecordExists(table, name) => object! { kind: "record_exists", table: table.name(), name: name },
         Condition::FewerRecords(table, start, limit) => {
-            json!({ "kind": "fewer_records", "table": table.name(), "start": start, "limit": limit })
+            object! { kind: "fewer_records", table: table.name(), start: start, limit: limit }
         }
     }
 }
 
-fn change(change: &Change, bodies: &mut Vec<Bytes>) -> Value {
+fn change(change: &Change, bodies: &mut Vec<Bytes>) -> Json {
     let mut body = |body: &Bytes| {
         bodies.push(body.clone());
         FIRST_BODY + bodies.len() - 1
     };
-    let task = |kind, it: &Task| json!({ "kind": kind, "holder": holder(&it.holder), "id": it.id, "name": it.holder.name_task(&it.id), "task": StoredTask::of(it) });
-    let disown = |of, key, max_messages| json!({ "kind": "disown_context", "holder": holder(of), "context": context(key), "max_messages": max_messages });
+    let task = |kind, it: &Task| object! { kind: kind, holder: holder(&it.holder), id: it.id, name: it.holder.name_task(&it.id), task: StoredTask::of(it) };
+    let disown = |of, key, max_messages| object! { kind: "disown_context", holder: holder(of), context: context(key), max_messages: max_messages };
     // Random, so that an emptied Redis does not count through the same versions again.
     let version = || fastrand::i64(1..).to_string();
     match change {
         Change::PutTask(it) => task("put_task", it),
         Change::UpdateTask(it) => task("update_task", it),
-        Change::DropTask(of, id) => json!({ "kind": "drop_task", "holder": holder(of), "id": id }),
+        Change::DropTask(of, id) => object! { kind: "drop_task", holder: holder(of), id: id },
         Change::PutResult(of, id, result) => {
-            json!({ "kind": "put_result", "holder": holder(of), "id": id, "body": body(result) })
+            object! { kind: "put_result", holder: holder(of), id: id, body: body(result) }
         }
         Change::OwnContext(of, key, message) => {
-            json!({ "kind": "own_context", "holder": holder(of), "context": context(*key), "message": message.map(|it| hex::encode(it.0)) })
+            object! { kind: "own_context", holder: holder(of), context: context(*key), message: message.map(|it| hex::encode(it.0)) }
         }
         Change::DisownContext(of, key) => disown(of, *key, MAX_MESSAGES),
         Change::ReleaseContext(of, key) => disown(of, *key, 1),
         Change::PutWebhook(it) => {
-            let (record, account) = (json!(it).to_string(), &it.holder.account);
-            json!({ "kind": "put_webhook", "key": it.key, "record": record, "account": account, "task": it.task_name(), "slot": it.slot() })
+            let (record, account) = (write(it).to_string(), &it.holder.account);
+            object! { kind: "put_webhook", key: it.key, record: record, account: account, task: it.task_name(), slot: it.slot() }
         }
-        Change::DropWebhook(key) => json!({ "kind": "drop_webhook", "key": key }),
+        Change::DropWebhook(key) => object! { kind: "drop_webhook", key: key },
         Change::Enqueue(key, notification) => {
-            json!({ "kind": "enqueue", "key": key, "body": notification.as_ref().map(body) })
+            object! { kind: "enqueue", key: key, body: notification.as_ref().map(body) }
         }
-        Change::Announce(task) => json!({ "kind": "announce", "task": task }),
+        Change::Announce(task) => object! { kind: "announce", task: task },
         Change::EndAttempt(id, wait) => {
-            json!({ "kind": "end_attempt", "id": id.to_string(), "wait_ms": wait.map(|it| it.as_millis() as u64) })
+            object! { kind: "end_attempt", id: id.to_string(), wait_ms: wait.map(|it| it.as_millis() as u64) }
         }
         Change::PutPairing(it) => {
-            let (record, expires_at) = (json!(it).to_string(), (!it.is_redeemed).then_some(it.at));
-            json!({ "kind": "put_pairing", "id": it.id, "record": record, "expires_at": expires_at, "version": version() })
+            let (record, expires_at) = (write(it).to_string(), (!it.is_redeemed).then_some(it.at));
+            object! { kind: "put_pairing", id: it.id, record: record, expires_at: expires_at, version: version() }
         }
-        Change::DropPairing(id) => json!({ "kind": "drop_pairing", "id": id, "version": version() }),
+        Change::DropPairing(id) => object! { kind: "drop_pairing", id: id, version: version() },
         Change::Add(of, more) => count("add", of, *more),
         Change::Raise(of, value) => count("raise", of, *value),
         Change::Append { log, entry, max_bytes } => {
-            json!({ "kind": "append", "log": *log as u8, "body": body(&entry.clone().into()), "max_bytes": max_bytes })
+            object! { kind: "append", log: *log as u8, body: body(&entry.clone().into()), max_bytes: max_bytes }
         }
         Change::SetRecord(table, name, record) => {
-            json!({ "kind": "set_record", "table": table.name(), "name": name, "record": record })
+            object! { kind: "set_record", table: table.name(), name: name, record: record }
         }
     }
 }
 
-fn count(kind: &str, Count { group, name, retention }: &Count, value: i64) -> Value {
-    json!({ "kind": kind, "group": group, "name": name, "retention": retention, "value": value.to_string() })
+fn count(kind: &str, Count { group, name, retention }: &Count, value: i64) -> Json {
+    object! { kind: kind, group: group, name: name, retention: retention, value: value.to_string() }
 }
 
 #[derive(Deserialize, Serialize)]
@@ -176,7 +205,7 @@ impl StoredTask {
 }
 
 pub fn holder(holder: &Holder) -> String {
-    json!(holder).to_string()
+    Box::<str>::from(write(holder)).into()
 }
 
 pub fn context(key: ContextKey) -> String {
@@ -185,7 +214,7 @@ pub fn context(key: ContextKey) -> String {
 
 /// Text that sorts as the number does.
 pub fn sortable(number: i64) -> String {
-    format!("{:016x}", number ^ i64::MIN)
+    hex::encode((number ^ i64::MIN).to_be_bytes())
 }
 
 pub fn read_sortable(text: &str) -> Result<i64, Unavailable> {
