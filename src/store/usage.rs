@@ -9,7 +9,7 @@ use super::backend::{Condition, Pool};
 /// The name under which all accounts are added up. No caller can have it.
 pub const ALL_ACCOUNTS: &str = "*";
 /// For the tables themselves, and for pairings.
-const RESERVED_BYTES: usize = 64 << 10;
+const RESERVED_BYTES: usize = 72 << 10;
 /// SQLite merges pages that are emptier than this.
 const MIN_FILL: f64 = 1.0 / 3.0;
 

@@ -1,6 +1,6 @@
 //! Copies the state file, and puts a copy back without undoing what has been forbidden since.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -9,10 +9,11 @@ use tempfile::{NamedTempFile, TempPath};
 
 use super::batch::Batch;
 use super::file::{self, Format};
+use super::journal::Journals;
 use super::{migration, pairings, queries};
 use crate::config::StateSettings;
 use crate::store::tasks::is_rival;
-use crate::store::{Context, ContextKey, Migration, RepeatBy, Unavailable};
+use crate::store::{Context, ContextKey, Found, Migration, RepeatBy, TaskId, Unavailable};
 
 /// The tables that are taken from the present state, and how.
 const CARRIED: &str = "
@@ -120,29 +121,29 @@ fn carry_over(
         Format::Previous => migration::run(settings, migration)?,
         Format::Present => {}
     }
-    let present = file::open_for_reading(&settings.path)?;
+    let (present, journals) = (file::open_for_reading(&settings.path)?, Journals::new());
+    journals.catch_up(&present)?;
     restored.execute("ATTACH ? AS present", [settings.path.to_string_lossy()])?;
     let transaction = restored.transaction()?;
     transaction.execute_batch(CARRIED)?;
-    let mut holders = HashMap::new();
-    let mut batch = Batch::offline(&transaction, &mut holders);
-    carry_contexts(&present, &mut batch)?;
-    let later_tasks = carry_tasks(&present, &mut batch)?;
-    let sql = "SELECT key FROM main.webhooks WHERE key NOT IN (SELECT key FROM present.webhooks)
-                   AND account IN (SELECT name FROM present.accounts)";
-    batch.rows::<(String,)>(sql, [])?.iter().try_for_each(|(key,)| batch.drop_webhook(key))?;
-    batch.settle()?;
+    let later_tasks = Batch::offline(&transaction, |batch| {
+        carry_contexts(&present, &journals, batch)?;
+        let later_tasks = carry_tasks(&present, &journals, batch)?;
+        let sql = "SELECT key FROM main.webhooks WHERE key NOT IN (SELECT key FROM present.webhooks)
+                       AND account IN (SELECT name FROM present.accounts)";
+        batch.rows::<(String,)>(sql, [])?.iter().try_for_each(|(key,)| batch.drop_webhook(key))?;
+        Ok(later_tasks)
+    })?;
     transaction.commit()?;
     Ok(later_tasks)
 }
 
 /// The agent remembers a conversation that began after the copy, and whose it is.
-fn carry_contexts(present: &Connection, batch: &mut Batch<'_>) -> Result<()> {
+fn carry_contexts(present: &Connection, journals: &Journals, batch: &mut Batch<'_>) -> Result<()> {
     let mut keys = present.prepare("SELECT DISTINCT digest FROM contexts WHERE is_owner")?;
     for key in keys.query_map(params![], |row| row.get(0).map(ContextKey))? {
         let key = [key?];
-        let [now, then] = [present, batch.connection].map(|it| queries::find(it, &[], &key));
-        let (now, then) = (now?.contexts, then?.contexts);
+        let (now, then) = (queries::find(present, journals, &[], &key)?.contexts, find(batch, &[], &key)?.contexts);
         let has = |owners: &[Context], holder| owners.iter().any(|it| it.holder == holder);
         for former in then.iter().filter(|it| !has(&now, it.holder.clone())) {
             batch.disown_context(&former.holder, former.key, usize::MAX)?;
@@ -155,20 +156,26 @@ fn carry_contexts(present: &Connection, batch: &mut Batch<'_>) -> Result<()> {
 }
 
 /// An id that has passed to another owner stays out of its former one's reach, and a repeat still does not run.
-fn carry_tasks(present: &Connection, batch: &mut Batch<'_>) -> Result<usize> {
+fn carry_tasks(present: &Connection, journals: &Journals, batch: &mut Batch<'_>) -> Result<usize> {
     let mut later = 0;
     queries::each_task(present, |task| {
-        let then = queries::find(batch.connection, std::slice::from_ref(&task.id), &[])?.tasks;
+        let then = find(batch, std::slice::from_ref(&task.id), &[])?.tasks;
         later += usize::from(!task.holder.is_apart() && then.iter().all(|it| it.holder != task.holder));
         for rival in then.iter().filter(|it| is_rival(&task.holder, &it.holder) && !it.holder.is_apart()) {
             batch.drop_task(&rival.holder, &rival.id)?;
         }
         if RepeatBy::of(&task.holder.agent).is_some() || task.holder.agent.ends_with("/executeTask") {
             batch.put_task(&task)?;
-            let result = queries::result(present, &task.holder, &task.id)?;
+            let result = queries::result(present, journals, &task.holder, &task.id)?;
             result.map_or(Ok(()), |result| batch.put_result(&task.holder, &task.id, &result))?;
         }
         Ok(())
     })?;
     Ok(later)
+}
+
+/// In the copy. No other reader can see that, so what the batch has written may count as committed.
+fn find(batch: &Batch<'_>, ids: &[TaskId], keys: &[ContextKey]) -> Result<Found> {
+    batch.journals.note_commit();
+    queries::find(batch.connection, batch.journals, ids, keys)
 }

@@ -1,13 +1,14 @@
 //! One SQLite transaction, in which the writer runs all the jobs that have queued up.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use rusqlite::{Connection, OptionalExtension, Params, Result, Row, params};
 
-use crate::store::Holder;
+use super::journal::Journals;
 use crate::store::backend::Pool;
 use crate::store::usage::ALL_ACCOUNTS;
+use crate::store::{ContextKey, Holder};
 
 /// For `SELECT`, with `holders` joined.
 pub const HOLDER: &str = "agent, owner, source, path, account, replica";
@@ -22,17 +23,39 @@ pub struct Batch<'a> {
     pub steady: i64,
     /// Gives this process's number.
     pub host: &'a dyn Fn() -> Result<Option<u8>>,
+    pub journals: &'a Journals,
     /// Numbers that have been looked up.
-    pub holders: &'a mut HashMap<Arc<Holder>, i64>,
+    holders: &'a mut HashMap<Arc<Holder>, i64>,
+    /// The changes of one record nearly always share theirs.
+    last_holder: Option<(Arc<Holder>, i64)>,
+    /// A task's context has nearly always just been inserted: its holder, key and number.
+    pub last_context: Option<(i64, ContextKey, i64)>,
     /// What each account has gained in this batch, stored and queued.
-    pub charges: HashMap<Arc<str>, [i64; 2]>,
+    charges: BTreeMap<Arc<str>, [i64; 2]>,
+    /// How many tasks each holder has gained in each state.
+    counts: BTreeMap<(i64, u8), i64>,
 }
 
 impl<'a> Batch<'a> {
+    /// `connection` is in a transaction that has the write lock.
+    pub fn new(
+        connection: &'a Connection,
+        (now, steady): (i64, i64),
+        host: &'a dyn Fn() -> Result<Option<u8>>,
+        journals: &'a Journals,
+        holders: &'a mut HashMap<Arc<Holder>, i64>,
+    ) -> Self {
+        let (last_holder, last_context, charges, counts) = Default::default();
+        Self { connection, now, steady, host, journals, holders, last_holder, last_context, charges, counts }
+    }
+
     /// For a file that no proxy has open. A hosted task that is put as running counts as cut off.
-    pub fn offline(connection: &'a Connection, holders: &'a mut HashMap<Arc<Holder>, i64>) -> Self {
-        let steady = chrono::Utc::now().timestamp_millis();
-        Self { connection, now: steady / 1000, steady, host: &|| Ok(None), holders, charges: HashMap::new() }
+    pub fn offline<T>(connection: &Connection, work: impl FnOnce(&mut Batch<'_>) -> Result<T>) -> Result<T> {
+        let (steady, journals, mut holders) = (chrono::Utc::now().timestamp_millis(), Journals::new(), HashMap::new());
+        journals.begin(connection)?;
+        let mut batch = Batch::new(connection, (steady / 1000, steady), &|| Ok(None), &journals, &mut holders);
+        let outcome = work(&mut batch)?;
+        batch.settle().map(|_| outcome)
     }
 
     pub fn execute(&self, sql: &str, values: impl Params) -> Result<usize> {
@@ -61,9 +84,15 @@ impl<'a> Batch<'a> {
     }
 
     pub fn holder(&mut self, holder: &Arc<Holder>) -> Result<i64> {
-        if let Some(number) = self.holders.get(holder) {
-            return Ok(*number);
-        }
+        let number = match &self.last_holder {
+            Some((last, number)) if last == holder => return Ok(*number),
+            _ => self.holders.get(holder).copied().map_or_else(|| self.intern(holder), Ok)?,
+        };
+        self.last_holder = Some((holder.clone(), number));
+        Ok(number)
+    }
+
+    fn intern(&mut self, holder: &Arc<Holder>) -> Result<i64> {
         let Holder { agent, owner, source, path, account, replica } = &**holder;
         let names: [&str; 6] = [agent, owner, source, path, account, replica.as_deref().unwrap_or_default()];
         let number =
@@ -86,6 +115,10 @@ impl<'a> Batch<'a> {
         *queued += if pool == Pool::Queued { bytes } else { 0 };
     }
 
+    pub fn count(&mut self, holder: i64, state: u8, more: i64) {
+        *self.counts.entry((holder, state)).or_default() += more;
+    }
+
     /// The account's bytes in this pool, and those of all the others.
     pub fn usage(&self, account: &str, pool: Pool) -> Result<(i64, i64)> {
         let committed = |name| {
@@ -97,8 +130,12 @@ impl<'a> Batch<'a> {
         Ok((own, all - own))
     }
 
-    /// Writes the charges, and returns what those accounts have stored now.
+    /// Writes the counts and the charges, and returns what the charged accounts have stored now.
     pub fn settle(mut self) -> Result<Vec<(String, i64)>> {
+        for ((holder, state), more) in &self.counts {
+            let sql = "INSERT INTO task_counts VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET count = count + ?3";
+            self.execute(sql, params![holder, state, more])?;
+        }
         let all = self.charges.values().copied().reduce(|sum, charge| [sum[0] + charge[0], sum[1] + charge[1]]);
         self.charges.extend(all.map(|all| (ALL_ACCOUNTS.into(), all)));
         let sql = "INSERT INTO accounts VALUES (?1, ?2, ?3)

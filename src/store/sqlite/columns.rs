@@ -4,11 +4,15 @@ use rusqlite::types::{Assign, FromSql, FromSqlResult, ValueRef};
 use rusqlite::{Result, ToSql};
 use sha2::{Digest, Sha256};
 
-use crate::store::MessageDigest;
 use crate::store::backend::MAX_MESSAGES;
+use crate::store::{ContextKey, MessageDigest};
 
 pub fn digest(id: &str) -> i32 {
     i32::from_be_bytes(*Sha256::digest(id).first_chunk().expect("a digest has 32 bytes"))
+}
+
+pub fn context_digest(key: ContextKey) -> i32 {
+    (key.0 >> 32) as i32
 }
 
 /// Most ids are UUIDs, which take less than half as much as bytes.

@@ -1,7 +1,5 @@
 //! Rewrites a file of format 2 in one transaction, so that a kill leaves it as it was.
 
-use std::collections::HashMap;
-
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Result, Row, TransactionBehavior};
 
 use super::batch::Batch;
@@ -30,10 +28,7 @@ pub fn run(settings: &StateSettings, migration: &Migration) -> Result<(), Unavai
     tracing::info!("migrating the state");
     set_aside(&transaction)?;
     file::create_tables(&transaction, settings)?;
-    let mut holders = HashMap::new();
-    let mut batch = Batch::offline(&transaction, &mut holders);
-    copy(&transaction, &mut batch, migration)?;
-    batch.settle()?;
+    Batch::offline(&transaction, |batch| copy(&transaction, batch, migration))?;
     TABLES.iter().try_for_each(|table| transaction.execute_batch(&format!("DROP TABLE old_{table}")))?;
     transaction.commit()?;
     // It only gives back the room that the old tables took.

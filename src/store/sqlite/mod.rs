@@ -7,6 +7,7 @@ mod columns;
 mod file;
 mod flusher;
 mod hosts;
+mod journal;
 mod migration;
 mod pairings;
 mod queries;
@@ -73,6 +74,7 @@ impl Sqlite {
             clock: Clock::new(chrono::Utc::now().timestamp_millis()),
             usage: usage.clone(),
             identity: OnceLock::new(),
+            journals: journal::Journals::new(),
         });
         let ((writes, jobs), (commits, committed)) = (sync_channel(MAX_QUEUED), sync_channel(1));
         let (writer, flushed) = (Writer::new(shared.clone(), commits, is_proxy), shared.clone());
@@ -116,7 +118,8 @@ impl Sqlite {
             Health::Writable | Health::Failing(_) => {}
         }
         let (reply, outcome) = oneshot::channel();
-        let job: Read = Box::new(move |connection| drop(reply.send(connection.and_then(|it| Ok(read(it)?)))));
+        let job: Read =
+            Box::new(move |connection| drop(reply.send(connection.and_then(|it| Ok(in_snapshot(it, read)?)))));
         reader.try_send(job).map_err(|_| overloaded())?;
         timeout(TIMEOUT, outcome).await.ok().and_then(Result::ok).unwrap_or_else(|| Err(overloaded()))
     }
@@ -136,11 +139,13 @@ impl Backend for Sqlite {
     }
 
     async fn find(&self, ids: Vec<TaskId>, keys: Vec<ContextKey>) -> Result<Found, Unavailable> {
-        self.read(&self.lookups, move |connection| queries::find(connection, &ids, &keys)).await
+        let shared = self.shared.clone();
+        self.read(&self.lookups, move |connection| queries::find(connection, &shared.journals, &ids, &keys)).await
     }
 
     async fn list(&self, query: Query) -> Result<Page, Unavailable> {
-        self.read(&self.scans, move |connection| queries::list(connection, &query)).await
+        let shared = self.shared.clone();
+        self.read(&self.scans, move |connection| queries::list(connection, &shared.journals, &query)).await
     }
 
     async fn unfinished(&self) -> Result<Vec<(Task, Host)>, Unavailable> {
@@ -149,8 +154,9 @@ impl Backend for Sqlite {
     }
 
     async fn body(&self, of: Body) -> Result<Option<Vec<u8>>, Unavailable> {
+        let shared = self.shared.clone();
         self.read(&self.scans, move |connection| match of {
-            Body::Result(holder, id) => queries::result(connection, &holder, &id),
+            Body::Result(holder, id) => queries::result(connection, &shared.journals, &holder, &id),
             Body::Notification(id) => webhooks::notification(connection, id),
         })
         .await
@@ -222,6 +228,16 @@ fn start_reader(name: &str, shared: &Arc<Shared>) -> io::Result<SyncSender<Read>
         }
     })?;
     Ok(sender)
+}
+
+/// With cached statements, since preparing these two would cost as much as a lookup.
+fn in_snapshot<T>(
+    connection: &Connection,
+    read: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+) -> rusqlite::Result<T> {
+    connection.prepare_cached("BEGIN")?.execute([])?;
+    let (outcome, ended) = (read(connection), connection.prepare_cached("ROLLBACK")?.execute([]));
+    outcome.and_then(|found| ended.map(|_| found))
 }
 
 fn overloaded() -> Unavailable {

@@ -35,8 +35,7 @@ impl Batch<'_> {
     }
 }
 
-pub fn all(connection: &Connection, known: Option<i64>) -> Result<Option<(i64, Vec<Pairing>)>> {
-    let snapshot = connection.unchecked_transaction()?;
+pub fn all(snapshot: &Connection, known: Option<i64>) -> Result<Option<(i64, Vec<Pairing>)>> {
     let version = snapshot.prepare_cached("SELECT pairings_version FROM counters")?.query_row([], |row| row.get(0))?;
     if known == Some(version) {
         return Ok(None);

@@ -1,14 +1,15 @@
-//! The SQL that reads tasks and contexts.
+//! The SQL that reads tasks and contexts. A `snapshot` is a transaction that has read nothing yet.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
 use super::batch::{HOLDER, read_holder};
-use super::columns::{Packed, digest};
+use super::columns::{Packed, context_digest, digest};
 use super::hosts::Hosts;
+use super::journal::{Journals, Lookup};
 use crate::a2a::State;
 use crate::store::{
     Context, ContextKey, Found, Holder, Host, MessageDigest, Page, Query, Sender, Task, TaskId, TaskKind,
@@ -18,32 +19,31 @@ const TASK: &str = "id, context_id, state, status_at, touched_at, messages, kind
     iif(kind = 2, (SELECT length(body) FROM results WHERE task = tasks.number), NULL), sent_at, sender";
 const TASKS: &str = "tasks CROSS JOIN holders ON holders.number = holder";
 
-pub fn find(connection: &Connection, ids: &[TaskId], keys: &[ContextKey]) -> Result<Found> {
+pub fn find(snapshot: &Connection, journals: &Journals, ids: &[TaskId], keys: &[ContextKey]) -> Result<Found> {
+    let tasks = Vec::from_iter(ids.iter().map(|id| (id, journals.tasks.lookup(digest(id)))));
+    let contexts = Vec::from_iter(keys.iter().map(|&key| (key, journals.contexts.lookup(context_digest(key)))));
     let mut found = Found::default();
-    for id in ids {
-        let sql = format!("SELECT {HOLDER}, {TASK} FROM {TASKS} WHERE digest = ? AND id = ?");
-        for task in connection.prepare_cached(&sql)?.query_map(params![digest(id), Packed(&**id)], read_task)? {
-            found.tasks.push(task?);
-        }
+    for (id, lookup) in tasks {
+        found.tasks.extend(tasks_with(snapshot, id, &lookup)?.into_iter().map(|(_, task)| task));
     }
-    for &key in keys {
-        let sql = format!(
-            "SELECT {HOLDER}, messages FROM contexts CROSS JOIN holders ON holders.number = holder WHERE digest = ? AND is_owner"
-        );
+    for (key, lookup) in contexts {
+        let mut owner = snapshot.prepare_cached(&format!(
+            "SELECT {HOLDER}, messages FROM contexts CROSS JOIN holders ON holders.number = holder
+             WHERE contexts.number = ? AND digest = ? AND is_owner"
+        ))?;
         let read = |row: &Row<'_>| Ok(Context { holder: read_holder(row)?, key, messages: read_messages(row, 6)? });
-        for context in connection.prepare_cached(&sql)?.query_map([key.0], read)? {
-            found.contexts.push(context?);
+        for number in lookup.numbers(snapshot)? {
+            found.contexts.extend(owner.query_row([number, key.0], read).optional()?);
         }
     }
     Ok(found)
 }
 
-pub fn result(connection: &Connection, holder: &Holder, id: &TaskId) -> Result<Option<Vec<u8>>> {
-    let sql = format!(
-        "SELECT body FROM {TASKS} CROSS JOIN results ON task = tasks.number WHERE digest = ? AND id = ? AND agent = ? AND owner = ?"
-    );
-    let values = params![digest(id), Packed(&**id), holder.agent, holder.owner];
-    connection.prepare_cached(&sql)?.query_row(values, |row| row.get(0)).optional()
+pub fn result(snapshot: &Connection, journals: &Journals, holder: &Holder, id: &TaskId) -> Result<Option<Vec<u8>>> {
+    let tasks = tasks_with(snapshot, id, &journals.tasks.lookup(digest(id)))?;
+    let mut result = snapshot.prepare_cached("SELECT body FROM results WHERE task = ?")?;
+    let mut own = tasks.iter().filter(|(_, task)| task.holder.is_same_client(holder));
+    own.find_map(|(number, _)| result.query_row([number], |row| row.get(0)).optional().transpose()).transpose()
 }
 
 pub fn unfinished(connection: &Connection, hosts: &Hosts) -> Result<Vec<(Task, Host)>> {
@@ -63,9 +63,9 @@ pub fn holders(connection: &Connection) -> Result<Vec<(Arc<Holder>, i64)>> {
 }
 
 /// Goes through all tasks, since an index by time would cost every send.
-pub fn sent(connection: &Connection, wanted: &[Arc<Holder>], since: i64, limit: usize) -> Result<Vec<Task>> {
-    let (snapshot, wanted) = (connection.unchecked_transaction()?, HashSet::<_>::from_iter(wanted));
-    let numbers = holders(&snapshot)?.into_iter().filter(|(it, _)| wanted.contains(it)).map(|(_, number)| number);
+pub fn sent(snapshot: &Connection, wanted: &[Arc<Holder>], since: i64, limit: usize) -> Result<Vec<Task>> {
+    let wanted = HashSet::<_>::from_iter(wanted);
+    let numbers = holders(snapshot)?.into_iter().filter(|(it, _)| wanted.contains(it)).map(|(_, number)| number);
     let sql = "SELECT sent_at, number FROM tasks NOT INDEXED
                WHERE sent_at >= ? AND holder IN (SELECT value FROM json_each(?)) ORDER BY number DESC";
     let (values, mut newest) = (params![since, serde_json::Value::from_iter(numbers).to_string()], BinaryHeap::new());
@@ -75,8 +75,7 @@ pub fn sent(connection: &Connection, wanted: &[Arc<Holder>], since: i64, limit: 
             newest.pop();
         }
     }
-    let mut task = snapshot.prepare_cached(&format!("SELECT {HOLDER}, {TASK} FROM {TASKS} WHERE tasks.number = ?"))?;
-    newest.into_sorted_vec().iter().rev().map(|Reverse((_, number))| task.query_row([number], read_task)).collect()
+    newest.into_sorted_vec().iter().rev().map(|Reverse((_, number))| task_numbered(snapshot, *number)).collect()
 }
 
 /// Stops at the first that `visit` fails on.
@@ -86,15 +85,16 @@ pub fn each_task(connection: &Connection, mut visit: impl FnMut(Task) -> Result<
 }
 
 /// Merges one range of an index for each holder, or context, and state. Ties are in the order of insertion.
-pub fn list(connection: &Connection, query: &Query) -> Result<Page> {
-    // One transaction, so that the total agrees with the page.
-    let snapshot = connection.unchecked_transaction()?;
+pub fn list(snapshot: &Connection, journals: &Journals, query: &Query) -> Result<Page> {
+    let context = query.context.map(|key| (key, journals.contexts.lookup(context_digest(key))));
+    let (before_time, before_number) = position(snapshot, journals, query)?;
     let column = if query.context.is_some() { "context" } else { "holder" };
     let range = format!("FROM tasks INDEXED BY tasks_by_{column} WHERE {column} = ? AND state = ? AND status_at >= ?");
-    let (from, (before_time, before_number)) = (query.status_from.unwrap_or(i64::MIN), position(&snapshot, query)?);
-    let (mut total, mut newest) = (0, Vec::<(i64, i64)>::new());
-    let ranges = query.clients.iter().map(|client| ranges(&snapshot, query, client)).collect::<Result<Vec<_>>>()?;
-    for (number, state, count) in ranges.concat() {
+    let (from, mut total, mut newest) = (query.status_from.unwrap_or(i64::MIN), 0, Vec::<(i64, i64)>::new());
+    let ranges = query.clients.iter().map(|client| ranges(snapshot, context.as_ref(), client));
+    let mut ranges = ranges.collect::<Result<Vec<_>>>()?.concat();
+    ranges.retain(|(_, state, _)| query.state.is_none_or(|wanted| wanted.number() == *state));
+    for (number, state, count) in ranges {
         total += match count.filter(|_| query.status_from.is_none()) {
             _ if !query.wants_total => 0,
             Some(count) => count,
@@ -112,46 +112,55 @@ pub fn list(connection: &Connection, query: &Query) -> Result<Page> {
         newest.sort_by_key(|position| Reverse(*position));
         newest.truncate(query.limit);
     }
-    let mut statement =
-        snapshot.prepare_cached(&format!("SELECT {HOLDER}, {TASK} FROM {TASKS} WHERE tasks.number = ?"))?;
-    let tasks = newest.iter().map(|(_, number)| statement.query_row([number], read_task)).collect::<Result<_>>()?;
+    let tasks = newest.iter().map(|(_, number)| task_numbered(snapshot, *number)).collect::<Result<_>>()?;
     Ok(Page { tasks, total: total as usize })
 }
 
 /// Each holder's or context's number with each state, and the count of such tasks if it is kept.
 fn ranges(
-    connection: &Connection,
-    query: &Query,
+    snapshot: &Connection,
+    context: Option<&(ContextKey, Lookup<'_>)>,
     (agent, owner): &(Arc<str>, Arc<str>),
 ) -> Result<Vec<(i64, u8, Option<i64>)>> {
-    let mut ranges: Vec<(i64, u8, Option<i64>)> = match query.context {
-        None => connection
-            .prepare_cached("SELECT holder, state, count FROM holders CROSS JOIN task_counts ON holder = number WHERE agent = ? AND owner = ? AND count > 0")?
-            .query_map([agent, owner], |row| row.try_into())?
-            .collect::<Result<_>>()?,
-        Some(key) => connection
-            .prepare_cached(
-                "SELECT contexts.number, state, NULL FROM contexts CROSS JOIN holders ON holders.number = contexts.holder
-                     CROSS JOIN task_counts USING (holder) WHERE digest = ? AND agent = ? AND owner = ? AND count > 0",
-            )?
-            .query_map(params![key.0, agent, owner], |row| row.try_into())?
-            .collect::<Result<_>>()?,
+    let Some((key, lookup)) = context else {
+        let sql = "SELECT holder, state, count FROM holders CROSS JOIN task_counts ON holder = number
+                   WHERE agent = ? AND owner = ? AND count > 0";
+        return snapshot.prepare_cached(sql)?.query_map([agent, owner], |row| row.try_into())?.collect();
     };
-    ranges.retain(|(_, state, _)| query.state.is_none_or(|wanted| wanted.number() == *state));
+    let mut states = snapshot.prepare_cached(
+        "SELECT contexts.number, state, NULL FROM contexts CROSS JOIN holders ON holders.number = contexts.holder
+             CROSS JOIN task_counts USING (holder)
+         WHERE contexts.number = ? AND digest = ? AND agent = ? AND owner = ? AND count > 0",
+    )?;
+    let mut ranges = Vec::new();
+    for number in lookup.numbers(snapshot)? {
+        for range in states.query_map(params![number, key.0, agent, owner], |row| row.try_into())? {
+            ranges.push(range?);
+        }
+    }
     Ok(ranges)
 }
 
 /// The status time and number that the page comes after.
-fn position(connection: &Connection, query: &Query) -> Result<(i64, i64)> {
+fn position(snapshot: &Connection, journals: &Journals, query: &Query) -> Result<(i64, i64)> {
     let Some((status_at, id)) = &query.after else { return Ok((i64::MAX, i64::MAX)) };
-    let sql = format!("SELECT tasks.number FROM {TASKS} WHERE digest = ? AND id = ? AND agent = ? AND owner = ?");
-    for (agent, owner) in &query.clients {
-        let values = params![digest(id), Packed(&**id), agent, owner];
-        if let Some(number) = connection.prepare_cached(&sql)?.query_row(values, |row| row.get(0)).optional()? {
-            return Ok((*status_at, number));
-        }
-    }
-    Ok((*status_at, i64::MAX))
+    let tasks = tasks_with(snapshot, id, &journals.tasks.lookup(digest(id)))?;
+    let of_client =
+        |(agent, owner): &_| tasks.iter().find(|(_, it)| (&it.holder.agent, &it.holder.owner) == (agent, owner));
+    Ok((*status_at, query.clients.iter().find_map(of_client).map_or(i64::MAX, |(number, _)| *number)))
+}
+
+/// Each with its number.
+fn tasks_with(snapshot: &Connection, id: &TaskId, lookup: &Lookup<'_>) -> Result<Vec<(i64, Task)>> {
+    let read = |number| task_numbered(snapshot, number).map(|task| (number, task)).optional().transpose();
+    let tasks = lookup.numbers(snapshot)?.into_iter().filter_map(read);
+    tasks.filter(|it| !it.as_ref().is_ok_and(|(_, task)| task.id != *id)).collect()
+}
+
+fn task_numbered(snapshot: &Connection, number: i64) -> Result<Task> {
+    static SQL: LazyLock<String> =
+        LazyLock::new(|| format!("SELECT {HOLDER}, {TASK} FROM {TASKS} WHERE tasks.number = ?"));
+    snapshot.prepare_cached(&SQL)?.query_row([number], read_task)
 }
 
 fn read_task(row: &Row<'_>) -> Result<Task> {

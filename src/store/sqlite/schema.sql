@@ -1,5 +1,5 @@
--- Ids are random, so each new one dirties a page of its index. Digests keep those indexes small, and
--- the writer keeps the ids unique. Every other index grows at its end.
+-- Every table and index that a send writes to grows at its end. Ids are random, so their indexes are tables that
+-- `journal/` fills later. Digests keep those small, and the writer keeps the ids unique.
 
 -- The names that records share, so that each row holds one small number in their place.
 CREATE TABLE holders (
@@ -28,7 +28,6 @@ CREATE TABLE tasks (
     sent_at    INTEGER NOT NULL, -- milliseconds
     sender     BLOB -- the request's id, and then the token's fingerprint
 );
-CREATE INDEX tasks_by_id ON tasks (digest);
 -- A list merges one range of either for each state.
 CREATE INDEX tasks_by_holder ON tasks (holder, state, status_at);
 CREATE INDEX tasks_by_context ON tasks (context, state, status_at) WHERE context IS NOT NULL;
@@ -58,7 +57,25 @@ CREATE TABLE contexts (
     is_owner INTEGER NOT NULL, -- if not, the holder only has tasks in it
     messages BLOB NOT NULL
 );
-CREATE INDEX contexts_by_id ON contexts (digest);
+
+CREATE TABLE task_ids (
+    digest INTEGER NOT NULL,
+    number INTEGER NOT NULL,
+    PRIMARY KEY (digest, number)
+) WITHOUT ROWID;
+
+CREATE TABLE context_ids (
+    digest INTEGER NOT NULL, -- the first 4 bytes of the context's
+    number INTEGER NOT NULL,
+    PRIMARY KEY (digest, number)
+) WITHOUT ROWID;
+
+CREATE TABLE journals (
+    name    TEXT PRIMARY KEY, -- of the table
+    merged  INTEGER NOT NULL, -- the rows up to this number are in its table of ids
+    dropped INTEGER NOT NULL -- the highest number of a deleted row
+) WITHOUT ROWID;
+INSERT INTO journals VALUES ('tasks', 0, 0), ('contexts', 0, 0);
 
 CREATE TABLE webhooks (
     key        TEXT NOT NULL UNIQUE,

@@ -1,12 +1,12 @@
 //! The SQL that writes and removes tasks and contexts.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rusqlite::{Result, params};
 
 use super::batch::Batch;
-use super::columns::{Packed, add_message, digest};
+use super::columns::{Packed, add_message, context_digest, digest};
 use crate::a2a::State;
 use crate::store::backend::Pool;
 use crate::store::{ContextKey, Holder, MessageDigest, RepeatBy, Sender, Task, TaskId, TaskKind};
@@ -16,15 +16,21 @@ const TASK_BYTES: i64 = 110;
 const CONTEXT_BYTES: i64 = 50;
 const RESULT_BYTES: i64 = 20;
 
+struct ContextRow {
+    number: i64,
+    holder: i64,
+    is_owner: bool,
+    messages: Vec<u8>,
+}
+
 impl Batch<'_> {
     pub fn task_holders_are(&mut self, id: &TaskId, expected: &[Arc<Holder>]) -> Result<bool> {
-        let found =
-            self.rows("SELECT holder FROM tasks WHERE digest = ? AND id = ?", params![digest(id), Packed(&**id)])?;
+        let found = self.tasks_with(id)?.into_iter().map(|(_, holder)| holder).collect();
         self.are_same(found, expected)
     }
 
     pub fn context_owners_are(&mut self, key: ContextKey, expected: &[Arc<Holder>]) -> Result<bool> {
-        let found = self.rows("SELECT holder FROM contexts WHERE digest = ? AND is_owner", [key.0])?;
+        let found = self.contexts_with(key)?.into_iter().filter(|it| it.is_owner).map(|it| it.holder).collect();
         self.are_same(found, expected)
     }
 
@@ -42,10 +48,12 @@ impl Batch<'_> {
         let (id, context_id) = (Packed(&*task.id), task.context_id.as_deref().map(Packed));
         let (messages, touched_at) =
             (MessageDigest::join(&task.messages), if task.touched_at == 0 { self.now } else { task.touched_at });
+        let digest = digest(&task.id);
         self.execute(
-            "INSERT INTO tasks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             params![
-                digest(&task.id),
+                self.journals.tasks.add(digest),
+                digest,
                 holder,
                 id,
                 context_id,
@@ -64,7 +72,8 @@ impl Batch<'_> {
         }
         let bytes = id.bytes() + context_id.map_or(0, |id| id.bytes()) + messages.len();
         self.charge(&task.holder.account, Pool::Stored, TASK_BYTES + bytes as i64);
-        self.count(holder, state, 1)
+        self.count(holder, state, 1);
+        Ok(())
     }
 
     /// Returns whether it is there.
@@ -100,8 +109,8 @@ impl Batch<'_> {
         if task.state != State::UNSPECIFIED && !has_ended {
             let values = params![task.state.number(), task.status_at, task.kind.number(), number];
             self.execute("UPDATE tasks SET state = ?, status_at = ?, kind = ? WHERE number = ?", values)?;
-            self.count(holder, state, -1)?;
-            self.count(holder, task.state.number(), 1)?;
+            self.count(holder, state, -1);
+            self.count(holder, task.state.number(), 1);
         }
         Ok(true)
     }
@@ -132,7 +141,7 @@ impl Batch<'_> {
     }
 
     pub fn own_context(&mut self, holder: &Arc<Holder>, key: ContextKey, message: Option<MessageDigest>) -> Result<()> {
-        let Some((number, mut messages)) = self.find_context(holder, key)? else {
+        let Some(ContextRow { number, mut messages, .. }) = self.find_context(holder, key)? else {
             return self.insert_context(holder, key, true, MessageDigest::join(message.as_slice())).map(drop);
         };
         let bytes = message.map_or(0, |message| add_message(&mut messages, message));
@@ -143,7 +152,7 @@ impl Batch<'_> {
 
     /// It stays owned if more than `max_messages` were sent in it.
     pub fn disown_context(&mut self, holder: &Arc<Holder>, key: ContextKey, max_messages: usize) -> Result<()> {
-        let Some((number, messages)) = self.find_context(holder, key)? else { return Ok(()) };
+        let Some(ContextRow { number, messages, .. }) = self.find_context(holder, key)? else { return Ok(()) };
         if MessageDigest::split(&messages).len() <= max_messages {
             self.execute("UPDATE contexts SET is_owner = false WHERE number = ?", [number])?;
             self.drop_context_if_unused(number, &holder.account)?;
@@ -152,10 +161,11 @@ impl Batch<'_> {
     }
 
     fn drop_task_numbered(&mut self, number: i64) -> Result<()> {
-        let sql = "DELETE FROM tasks WHERE number = ? RETURNING holder, state, context,
+        let sql = "DELETE FROM tasks WHERE number = ? RETURNING digest, holder, state, context,
                        octet_length(id) + coalesce(octet_length(context_id), 0) + length(messages),
                        (SELECT account FROM holders WHERE holders.number = holder)";
-        let Some((holder, state, context, bytes, account)) = self.row::<(_, _, Option<i64>, i64, _)>(sql, [number])?
+        let Some((digest, holder, state, context, bytes, account)) =
+            self.row::<(_, _, _, Option<i64>, i64, _)>(sql, [number])?
         else {
             return Ok(());
         };
@@ -164,32 +174,52 @@ impl Batch<'_> {
         self.execute("DELETE FROM running_tasks WHERE task = ?", [number])?;
         self.charge(&account, Pool::Stored, -(TASK_BYTES + bytes + result.map_or(0, |(bytes,)| RESULT_BYTES + bytes)));
         context.map_or(Ok(()), |context| self.drop_context_if_unused(context, &account))?;
-        self.count(holder, state, -1)
+        self.count(holder, state, -1);
+        self.journals.tasks.remove(self.connection, digest, number)
     }
 
     fn drop_context_if_unused(&mut self, number: i64, account: &Arc<str>) -> Result<()> {
         let sql = "DELETE FROM contexts WHERE number = ?1 AND NOT is_owner
-                       AND NOT EXISTS (SELECT * FROM tasks WHERE context = ?1) RETURNING length(messages)";
-        if let Some((bytes,)) = self.row::<(i64,)>(sql, [number])? {
-            self.charge(account, Pool::Stored, -(CONTEXT_BYTES + bytes));
-        }
-        Ok(())
+                       AND NOT EXISTS (SELECT * FROM tasks WHERE context = ?1) RETURNING digest, length(messages)";
+        let Some((key, bytes)) = self.row::<(_, i64)>(sql, [number])? else { return Ok(()) };
+        self.charge(account, Pool::Stored, -(CONTEXT_BYTES + bytes));
+        self.last_context = None;
+        self.journals.contexts.remove(self.connection, context_digest(ContextKey(key)), number)
+    }
+
+    /// The number and the holder of each.
+    fn tasks_with(&self, id: &TaskId) -> Result<Vec<(i64, i64)>> {
+        let sql = "SELECT number, holder FROM tasks WHERE number = ? AND id = ?";
+        let read = |number| self.row(sql, params![number, Packed(&**id)]).transpose();
+        self.journals.tasks.find(self.connection, digest(id))?.into_iter().filter_map(read).collect()
+    }
+
+    fn contexts_with(&self, key: ContextKey) -> Result<Vec<ContextRow>> {
+        let sql = "SELECT number, holder, is_owner, messages FROM contexts WHERE number = ? AND digest = ?";
+        let numbers = self.journals.contexts.find(self.connection, context_digest(key))?;
+        let rows = numbers.into_iter().filter_map(|number| self.row(sql, [number, key.0]).transpose());
+        let named = |(number, holder, is_owner, messages)| ContextRow { number, holder, is_owner, messages };
+        rows.map(|row| row.map(named)).collect()
     }
 
     fn task_number(&mut self, holder: &Arc<Holder>, id: &TaskId) -> Result<Option<i64>> {
-        let values = params![digest(id), Packed(&**id), self.holder(holder)?];
-        let sql = "SELECT number FROM tasks INDEXED BY tasks_by_id WHERE digest = ? AND id = ? AND holder = ?";
-        Ok(self.row(sql, values)?.map(|(number,)| number))
+        let holder = self.holder(holder)?;
+        Ok(self.tasks_with(id)?.into_iter().find(|(_, it)| *it == holder).map(|(number, _)| number))
     }
 
     fn context_number(&mut self, holder: &Arc<Holder>, key: ContextKey) -> Result<i64> {
+        if let Some((of, last, number)) = self.last_context
+            && (of, last) == (self.holder(holder)?, key)
+        {
+            return Ok(number);
+        }
         self.find_context(holder, key)?
-            .map_or_else(|| self.insert_context(holder, key, false, Vec::new()), |(number, _)| Ok(number))
+            .map_or_else(|| self.insert_context(holder, key, false, Vec::new()), |context| Ok(context.number))
     }
 
-    fn find_context(&mut self, holder: &Arc<Holder>, key: ContextKey) -> Result<Option<(i64, Vec<u8>)>> {
-        let values = [key.0, self.holder(holder)?];
-        self.row("SELECT number, messages FROM contexts WHERE digest = ? AND holder = ?", values)
+    fn find_context(&mut self, holder: &Arc<Holder>, key: ContextKey) -> Result<Option<ContextRow>> {
+        let holder = self.holder(holder)?;
+        Ok(self.contexts_with(key)?.into_iter().find(|it| it.holder == holder))
     }
 
     fn insert_context(
@@ -199,19 +229,16 @@ impl Batch<'_> {
         is_owner: bool,
         messages: Vec<u8>,
     ) -> Result<i64> {
-        let values = params![key.0, self.holder(holder)?, is_owner, messages];
-        self.execute("INSERT INTO contexts VALUES (NULL, ?, ?, ?, ?)", values)?;
+        let number = self.journals.contexts.add(context_digest(key));
+        self.last_context = Some((self.holder(holder)?, key, number));
+        let values = params![number, key.0, self.holder(holder)?, is_owner, messages];
+        self.execute("INSERT INTO contexts VALUES (?, ?, ?, ?, ?)", values)?;
         self.charge(&holder.account, Pool::Stored, CONTEXT_BYTES + messages.len() as i64);
-        Ok(self.connection.last_insert_rowid())
+        Ok(number)
     }
 
-    fn count(&self, holder: i64, state: u8, more: i64) -> Result<()> {
-        let sql = "INSERT INTO task_counts VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET count = count + ?3";
-        self.execute(sql, params![holder, state, more]).map(drop)
-    }
-
-    fn are_same(&mut self, found: Vec<(i64,)>, expected: &[Arc<Holder>]) -> Result<bool> {
-        let expected = expected.iter().map(|holder| self.holder(holder)).collect::<Result<HashSet<_>>>()?;
-        Ok(found.len() == expected.len() && found.iter().all(|(number,)| expected.contains(number)))
+    fn are_same(&mut self, found: Vec<i64>, expected: &[Arc<Holder>]) -> Result<bool> {
+        let expected = expected.iter().map(|holder| self.holder(holder)).collect::<Result<BTreeSet<_>>>()?;
+        Ok(found.len() == expected.len() && found.iter().all(|number| expected.contains(number)))
     }
 }

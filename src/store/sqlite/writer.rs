@@ -13,6 +13,7 @@ use rusqlite::{Connection, TransactionBehavior};
 use super::batch::Batch;
 use super::file;
 use super::hosts::Hosts;
+use super::journal::Journals;
 use crate::config::StateSettings;
 use crate::store::backend::UNCONFIRMED_WEBHOOK_SECS;
 use crate::store::clock::Clock;
@@ -49,6 +50,7 @@ pub struct Shared {
     pub hosts: Hosts,
     pub clock: Clock,
     pub usage: Arc<Usage>,
+    pub journals: Journals,
     /// Of the file and its log, as the writer first found them.
     pub identity: OnceLock<[(u64, u64); 2]>,
 }
@@ -74,6 +76,8 @@ pub struct Writer {
     connection: Option<Connection>,
     /// SQLite changes it when another process commits.
     data_version: Option<i64>,
+    /// A command may be run on a file of the format before, which has none.
+    has_journals: bool,
     holders: HashMap<Arc<Holder>, i64>,
     next_check: Instant,
     /// `None` in a command, which removes nothing.
@@ -92,7 +96,16 @@ impl Writer {
     pub fn new(shared: Arc<Shared>, commits: SyncSender<()>, is_proxy: bool) -> Self {
         let now = Instant::now();
         let expiry = is_proxy.then_some(Expiry { due: now, after_task: 0, time_taken: Duration::ZERO });
-        Self { shared, commits, connection: None, data_version: None, holders: HashMap::new(), next_check: now, expiry }
+        Self {
+            shared,
+            commits,
+            connection: None,
+            data_version: None,
+            has_journals: false,
+            holders: HashMap::new(),
+            next_check: now,
+            expiry,
+        }
     }
 
     pub fn run(mut self, jobs: &Receiver<Job>) {
@@ -142,6 +155,12 @@ impl Writer {
             Health::Writable if is_due && let Err(error) = self.connect() => self.note(Some(error)),
             Health::Unopened | Health::Writable => self.expire(now),
         }
+        if self.expiry.is_some()
+            && self.shared.journals.need_upkeep()
+            && self.transact(|batch| batch.journals.upkeep(batch.connection)).is_some()
+        {
+            return now;
+        }
         self.expiry.as_ref().map_or(self.next_check, |expiry| expiry.due.min(self.next_check))
     }
 
@@ -184,16 +203,18 @@ impl Writer {
     }
 
     fn commit<T>(&mut self, work: impl FnOnce(&mut Batch<'_>) -> rusqlite::Result<T>) -> rusqlite::Result<T> {
-        let (Shared { hosts, clock, usage, .. }, holders) = (&*self.shared, &mut self.holders);
+        let (Shared { hosts, clock, usage, journals, .. }, holders) = (&*self.shared, &mut self.holders);
         let connection = self.connection.as_mut().ok_or(rusqlite::Error::InvalidQuery)?;
         let changes = connection.total_changes();
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let host = || hosts.own().map(Some).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()));
-        let (now, steady) = (clock.stamp(Utc::now().timestamp_millis()) / 1000, clock.steady());
-        let mut batch = Batch { connection: &transaction, now, steady, host: &host, holders, charges: HashMap::new() };
+        let times = (clock.stamp(Utc::now().timestamp_millis()) / 1000, clock.steady());
+        self.has_journals.then(|| journals.begin(&transaction)).transpose()?;
+        let mut batch = Batch::new(&transaction, times, &host, journals, holders);
         let (outcome, accounts) = (work(&mut batch)?, batch.settle()?);
         let file_bytes = file::used_bytes(&transaction)?;
         transaction.commit()?;
+        journals.note_commit();
         usage.update(accounts);
         usage.calibrate(file_bytes);
         if connection.total_changes() != changes {
@@ -209,11 +230,16 @@ impl Writer {
         let connection = self.connection.insert(connection);
         self.shared.check_identity(connection)?;
         let version = connection.prepare_cached("PRAGMA data_version")?.query_row([], |row| row.get(0))?;
-        if self.expiry.is_some() && self.data_version != Some(version) {
+        if self.data_version == Some(version) {
+            return Ok(());
+        }
+        self.has_journals = self.has_journals || file::format(connection, settings)? == file::Format::Present;
+        if self.has_journals {
+            self.shared.journals.catch_up(connection)?;
             let mut accounts = connection.prepare_cached("SELECT name, stored FROM accounts")?;
             self.shared.usage.update(accounts.query_map([], |row| row.try_into())?.collect::<Result<Vec<_>, _>>()?);
-            self.data_version = Some(version);
         }
+        self.data_version = Some(version);
         Ok(())
     }
 

@@ -95,6 +95,46 @@ async fn a_killed_proxy_and_a_restarted_redis_lose_no_task_and_show_none() {
 
 #[tokio::test]
 #[ignore = "run by tests/run-faults"]
+async fn a_proxy_that_is_killed_at_random_moments_loses_no_task_and_changes_no_owner() {
+    let other = "[callers.other]\ntokens = [\"other-token\"]\nagents = [\"*\"]\n";
+    let mut proxy =
+        Proxy::start(&(private_source("agents.notes", &tireless_agent().await) + TESTER + other + QUIET)).await;
+    let (tokens, acknowledged, request) = ([TOKEN, "other-token"], RefCell::new(Vec::new()), proxy.post("notes"));
+    let call = async |number: usize| {
+        let call = with_message(send("hi"), json!({ "messageId": number.to_string() }));
+        let request = request.try_clone().unwrap().bearer_auth(tokens[number % 2]).json(&call);
+        match async { request.send().await?.error_for_status()?.json::<Value>().await }.await {
+            Ok(reply) => acknowledged.borrow_mut().push((reply["result"]["task"]["id"].clone(), number % 2)),
+            Err(_) => sleep(Duration::from_millis(5)).await,
+        }
+    };
+    let (kills, mut random) = (sized(10, 200), fastrand::Rng::with_seed(19));
+    let faults = async {
+        for _ in 0..kills {
+            let wanted = acknowledged.borrow().len() + 110;
+            eventually("tasks are started", async || acknowledged.borrow().len() > wanted).await;
+            sleep(Duration::from_millis(random.u64(..100))).await;
+            proxy.crash_and_restart().await;
+        }
+    };
+    under_load(call, faults).await;
+    let acknowledged = acknowledged.into_inner();
+    let check = async |(id, owner): &(Value, usize)| {
+        let get = rpc("GetTask", json!({ "id": id }));
+        proxy.call_as(tokens[*owner], "notes", &get).await.assert_result();
+        proxy.call_as(tokens[1 - owner], "notes", &get).await.assert_refused(200, "TASK_NOT_FOUND");
+        let intrusion = with_message(send("hi"), json!({ "contextId": id }));
+        let refusal = proxy.call_as(tokens[1 - owner], "notes", &intrusion).await;
+        assert!(refusal.text.contains("this `contextId` cannot be used"), "{}", refusal.text);
+    };
+    for some in acknowledged.chunks(16) {
+        join_all(some.iter().map(check)).await;
+    }
+    println!("{kills} kills, {} acknowledged tasks: each has its owner, and so has its context", acknowledged.len());
+}
+
+#[tokio::test]
+#[ignore = "run by tests/run-faults"]
 async fn memory_and_descriptors_level_off() {
     let (streaming, agent, seconds) = (Mock::agent().await, tireless_agent().await, sized(8, 600));
     let hosted = private_source("agents.hosted", &agent) + "lifecycle = \"proxy\"\n";
