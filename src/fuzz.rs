@@ -80,7 +80,7 @@ pub fn stream(data: &[u8]) {
         let (first, second) = wire.split_at(split.min(wire.len()));
         let mut stream = tokio::io::AsyncReadExt::chain(first, second);
         let read = async {
-            let (_, mut reader) = crate::upstream::Reader::start(&mut stream).await.ok()?;
+            let (_, mut reader) = crate::upstream::read_head(&mut stream).await.ok()?;
             let mut body = Vec::new();
             while let Some(chunk) = reader.chunk(&mut stream).await.ok()? {
                 body.extend(chunk);

@@ -13,6 +13,7 @@ mod egress;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gateway;
+mod http1;
 mod link;
 mod mcp;
 mod runtime;

@@ -17,6 +17,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::http::exchange::Exchange;
+use super::http::session::Session;
 use super::routes::public;
 use crate::access::TokenHash;
 use crate::link::{self, Dialled, Hub, Notice, Notices, Socket};
@@ -181,7 +182,7 @@ async fn accept_calls(shared: &Arc<SharedState>, credential: TokenHash, socket: 
 
 async fn answer(shared: Arc<SharedState>, credential: TokenHash, call: HttpSession) {
     let (mut session, snapshot) = (ServerSession::new_http2(call), shared.snapshot());
-    let mut exchange = Exchange::begin(&mut session, &shared, &snapshot.setup.config);
+    let mut exchange = Exchange::begin(Session::Http2(&mut session), &shared, &snapshot.setup.config);
     exchange.credential = Some(&credential);
     public::answer_hub(&mut exchange, snapshot).await;
     exchange.finish().await;

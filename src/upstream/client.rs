@@ -57,7 +57,7 @@ impl<'a> HttpClient<'a> {
     pub async fn deliver(&self) -> Result<(), UpstreamError> {
         let response = in_time(self.send(true)).await?;
         let outcome = if response.head.status.is_success() { Ok(()) } else { Err(response.failure()) };
-        if response.head.length.is_some() {
+        if response.head.framing.length.is_some() {
             drop(in_time(response.collect(Buffer::uncounted(16 << 10))).await);
         }
         outcome

@@ -6,6 +6,7 @@ use http::StatusCode;
 
 use crate::access::Overflow;
 use crate::egress::DialError;
+use crate::http1::ReadError;
 use crate::link;
 
 /// Its text is for the operator: it may name upstream addresses, but quotes nothing they sent.
@@ -76,6 +77,12 @@ impl UpstreamError {
 
     pub fn refuses_credential(status: StatusCode) -> bool {
         matches!(status.as_u16(), 401 | 403 | 407)
+    }
+}
+
+impl From<ReadError> for UpstreamError {
+    fn from(error: ReadError) -> Self {
+        if error == ReadError::CutOff { Self::CutOff } else { Self::Malformed("not valid HTTP/1.1") }
     }
 }
 

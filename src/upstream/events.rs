@@ -22,7 +22,7 @@ impl Events {
     /// `buffer` limits one event.
     pub fn new(response: Response, buffer: Buffer) -> Self {
         Self {
-            ends_by_close: response.head.length.is_none() && !response.head.chunked,
+            ends_by_close: response.head.framing.length.is_none() && !response.head.framing.is_chunked,
             response: Some(response),
             framer: Framer::default(),
             partial: buffer,

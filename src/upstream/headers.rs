@@ -5,8 +5,8 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use smallvec::SmallVec;
 
 use super::Upstream;
-use super::http1::hop;
 use crate::a2a::Version;
+use crate::http1::hop;
 use crate::telemetry::Span;
 
 const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");

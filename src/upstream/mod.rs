@@ -33,7 +33,7 @@ pub use fetch::{Fetched, Validators};
 pub use frame::Frame;
 pub use headers::CallerHeaders;
 #[cfg(any(test, fuzzing))]
-pub use http1::response::Reader;
+pub use http1::response::read_head;
 pub use in_flight::MessageHold;
 pub use network::Network;
 pub use sender::Sender;

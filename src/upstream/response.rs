@@ -55,7 +55,7 @@ impl Response {
     /// The whole body. Some servers compress it unasked.
     pub async fn collect(mut self, mut buffer: Buffer) -> Result<Bytes, UpstreamError> {
         let decoded = self.head.is_encoded.then(|| buffer.twin());
-        if let Some(length) = self.head.length {
+        if let Some(length) = self.head.framing.length {
             buffer.expect(length)?;
         }
         let body = loop {

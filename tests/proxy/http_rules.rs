@@ -32,6 +32,33 @@ async fn http_1_1_needs_one_valid_host_and_only_it_gets_an_interim_response() {
 }
 
 #[tokio::test]
+async fn a_body_whose_end_is_in_doubt_is_refused_and_nothing_after_it_is_read() {
+    let (agent, body) = (Mock::agent().await, send("hi").to_string());
+    let (proxy, length) = (Proxy::before(&agent).await, body.len());
+    let (chunks, next) =
+        (format!("{length:x}\r\n{body}\r\n0\r\n\r\n"), Raw::head(&format!("Content-Length: {length}")) + &body);
+    let doubtful = [
+        (format!("Content-Length: {}\r\nTransfer-Encoding: chunked", chunks.len()), chunks.clone()),
+        ("Transfer-Encoding: gzip, chunked".into(), chunks.clone()),
+        ("Transfer-Encoding: chunked\r\nTransfer-Encoding: chunked".into(), chunks.clone()),
+        ("Transfer-Encoding: chunked".into(), chunks.replace("\r\n", "\n")),
+        (format!("Content-Length: {length}, {length}"), body.clone()),
+        (format!("Content-Length: {length}\r\nContent-Length: 0"), body.clone()),
+    ];
+    for (headers, body) in doubtful {
+        let mut raw = Raw::open(&proxy, Raw::head(&headers) + &body + &next).await;
+        assert!(raw.expect("\r\n").await.starts_with("HTTP/1.1 400 "), "{headers}");
+        raw.expect_close().await;
+    }
+    assert!(agent.calls().is_empty());
+
+    let mut pipelined = Raw::open(&proxy, Raw::head("Transfer-Encoding: chunked") + &chunks + &next).await;
+    assert!(pipelined.expect("connection: close").await.starts_with("HTTP/1.1 200 "));
+    pipelined.expect_close().await;
+    assert_eq!(agent.calls().len(), 1);
+}
+
+#[tokio::test]
 async fn a_header_that_connection_names_stops_at_the_proxy() {
     let agent = Mock::agent().await;
     agent.answer(|seen| ([("connection", "A2A-Extensions"), ("a2a-extensions", "urn:x")], success(seen, json!({}))));

@@ -5,8 +5,8 @@ use http::header::{
     ACCESS_CONTROL_EXPOSE_HEADERS, ACCESS_CONTROL_MAX_AGE, ACCESS_CONTROL_REQUEST_HEADERS,
     ACCESS_CONTROL_REQUEST_METHOD, ORIGIN, VARY,
 };
+use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
-use pingora_http::RequestHeader;
 
 use super::head::Head;
 use crate::config::ServerSection;
@@ -45,7 +45,7 @@ impl Cors {
 }
 
 /// The answer to a preflight. It opens nothing without the origin header that [`Cors`] adds.
-pub fn preflight(request: &RequestHeader) -> Option<Head> {
+pub fn preflight(request: &Parts) -> Option<Head> {
     if request.method != Method::OPTIONS || !request.headers.contains_key(ACCESS_CONTROL_REQUEST_METHOD) {
         return None;
     }

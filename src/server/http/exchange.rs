@@ -1,20 +1,15 @@
 //! One request and its response on a caller's connection, and the record of them.
 
-use std::net::Ipv4Addr;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::header::{
-    ACCEPT, ALLOW, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, EXPECT, TRANSFER_ENCODING,
-};
+use http::header::{ACCEPT, ALLOW, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, EXPECT};
+use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Version};
-use pingora_core::ErrorType;
 use pingora_core::protocols::Stream;
-use pingora_core::protocols::http::ServerSession;
-use pingora_http::RequestHeader;
 use pingora_timeout::timeout;
 
 use super::batch;
@@ -22,6 +17,7 @@ use super::challenge::challenge;
 use super::cors::Cors;
 use super::forwarded::client_address;
 use super::head::Head;
+use super::session::{Gone, Session};
 use crate::a2a::rest;
 use crate::a2a::sse;
 use crate::a2a::{Binding, Error};
@@ -39,10 +35,6 @@ pub const JSON: &str = "application/json";
 const LINGER: Duration = Duration::from_secs(2);
 /// An unread body up to this size is skipped, and the connection kept.
 const MAX_SKIPPED_BODY_BYTES: usize = 64 << 10;
-const MAX_STRAY_BYTES: usize = 4 << 10;
-
-/// The caller has left, or has stopped reading.
-pub struct Gone;
 
 pub type Upgrade = Box<dyn FnOnce(Stream) -> BoxFuture<'static, ()> + Send + Sync>;
 
@@ -53,7 +45,8 @@ pub struct Exchange<'a> {
     pub credential: Option<&'a TokenHash>,
     /// What takes over the connection after the response.
     pub upgrade: Option<Upgrade>,
-    session: &'a mut ServerSession,
+    session: Session<'a>,
+    write_timeout: Duration,
     cors: Cors,
     /// Boxed, since every open stream has room for it.
     challenge: Option<Box<HeaderValue>>,
@@ -66,44 +59,34 @@ pub struct Exchange<'a> {
 }
 
 impl<'a> Exchange<'a> {
-    pub fn begin(session: &'a mut ServerSession, shared: &'a Arc<SharedState>, config: &Config) -> Self {
-        session.set_write_timeout(Some(config.server.write_timeout_secs.duration()));
-        session.set_close_on_response_before_downstream_finish(false);
+    pub fn begin(session: Session<'a>, shared: &'a Arc<SharedState>, config: &Config) -> Self {
         let mut exchange = Self::new(session, shared);
-        let headers = &exchange.session.req_header().headers;
+        let headers = &exchange.session.request().headers;
         exchange.record.client = client_address(exchange.record.client, headers, &config.server);
         exchange.cors = Cors::of(headers, &config.server);
-        exchange.log_success = config.log.access;
+        (exchange.log_success, exchange.write_timeout) =
+            (config.log.access, config.server.write_timeout_secs.duration());
         exchange
     }
 
-    /// Answers a connection whose request was not, or could not be, read.
-    pub async fn refuse_unread(session: &'a mut ServerSession, shared: &'a Arc<SharedState>, refusal: ProxyError) {
+    /// Answers a request that was not, or could not be, read.
+    pub async fn refuse_unread(session: Session<'a>, shared: &'a Arc<SharedState>, refusal: ProxyError) {
         let mut exchange = Self::new(session, shared);
-        exchange.session.set_keepalive(None);
-        let (head, body) = exchange.plain_refusal(&refusal);
-        let head = head.with_text(CONTENT_TYPE, JSON).with(CONTENT_LENGTH, body.len());
-        let answer = async {
-            exchange.write_head(head).await?;
-            exchange.write(body).await?;
-            exchange.session.finish_body().await.map_err(|_| Gone)?;
-            exchange.session.shutdown().await;
-            Ok::<_, Gone>(())
-        };
-        drop(timeout(LINGER, answer).await);
+        exchange.session.close_afterwards();
+        exchange.refuse(refusal, &[]).await;
+        exchange.flush().await;
         exchange.record.log();
     }
 
-    fn new(session: &'a mut ServerSession, shared: &'a Arc<SharedState>) -> Self {
-        let peer =
-            session.client_addr().and_then(|address| address.as_inet()).map(|address| address.ip().to_canonical());
-        let record = AccessRecord::begin(peer.unwrap_or(Ipv4Addr::UNSPECIFIED.into()));
+    fn new(session: Session<'a>, shared: &'a Arc<SharedState>) -> Self {
+        let record = AccessRecord::begin(session.peer());
         Self {
             shared,
             record,
             credential: None,
             upgrade: None,
             session,
+            write_timeout: LINGER,
             cors: Cors::Off,
             challenge: None,
             log_success: true,
@@ -113,16 +96,16 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    pub fn request(&self) -> &RequestHeader {
-        self.session.req_header()
+    pub fn request(&self) -> &Parts {
+        self.session.request()
     }
 
-    pub fn request_and_record(&mut self) -> (&RequestHeader, &mut AccessRecord) {
-        (self.session.req_header(), &mut self.record)
+    pub fn request_and_record(&mut self) -> (&Parts, &mut AccessRecord) {
+        (self.session.request(), &mut self.record)
     }
 
     pub async fn authenticate(&mut self, snapshot: &Snapshot) -> Result<Principal, ProxyError> {
-        let shown = (&self.session.req_header().headers, self.credential);
+        let shown = (&self.session.request().headers, self.credential);
         gateway::authenticate(snapshot, &self.shared.store, shown, &mut self.record).await
     }
 
@@ -155,12 +138,12 @@ impl<'a> Exchange<'a> {
         let read = async {
             let cut_off = |_| ProxyError::new(Reason::BadRequest, "the body is cut off or badly framed");
             // HTTP/1.0 has no interim responses, and would take this for the answer.
-            if self.session.get_header_bytes(EXPECT).eq_ignore_ascii_case(b"100-continue")
+            if self.request().headers.get(EXPECT).is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"100-continue"))
                 && self.request().version != Version::HTTP_10
             {
-                self.session.write_continue_response().await.map_err(cut_off)?;
+                self.session.write_continue().await.map_err(cut_off)?;
             }
-            while let Some(chunk) = self.session.read_request_body().await.map_err(cut_off)? {
+            while let Some(chunk) = self.session.read_body().await.map_err(cut_off)? {
                 if let Some(body) = buffer.take_if_whole(&chunk) {
                     return Ok(body);
                 }
@@ -171,19 +154,12 @@ impl<'a> Exchange<'a> {
         let limit = config.server.body_timeout_secs.duration();
         let slow = |_| ProxyError::new(Reason::SlowRequest, format!("the body took more than {} s", limit.as_secs()));
         let body = lazy_timeout(|| limit, pin!(read)).await.map_err(slow).flatten();
-        body.inspect_err(|_| self.session.set_keepalive(None))
+        body.inspect_err(|_| self.session.close_afterwards())
     }
 
     /// Resolves when the caller hangs up. The body must have been read.
     pub async fn hung_up(&mut self) -> Gone {
-        // Pingora reports a byte after the body as an error too, but that caller is still listening.
-        for _ in 0..MAX_STRAY_BYTES {
-            if !self.session.read_body_or_idle(true).await.is_err_and(|error| *error.etype() == ErrorType::ConnectError)
-            {
-                break;
-            }
-            self.session.set_keepalive(None);
-        }
+        self.session.hung_up().await;
         self.broken = true;
         Gone
     }
@@ -197,21 +173,22 @@ impl<'a> Exchange<'a> {
 
     pub async fn respond_with_head(&mut self, head: Head) -> Result<(), Gone> {
         let skippable = |exchange: &Self| {
-            exchange.session.get_header(EXPECT).is_none()
+            !exchange.request().headers.contains_key(EXPECT)
                 && exchange.declared_length().is_some_and(|it| it <= MAX_SKIPPED_BODY_BYTES)
         };
-        if self.shared.is_draining() || !(self.session.is_body_done() || skippable(self)) {
-            self.session.set_keepalive(None);
+        if self.shared.is_draining() || !(self.session.has_body_ended() || skippable(self)) {
+            self.session.close_afterwards();
         }
         self.write_head(head).await
     }
 
+    /// The request's head is gone afterwards.
     pub async fn open_stream(&mut self, head: Head) -> Result<(), Gone> {
         let head = head.with_text(CONTENT_TYPE, sse::CONTENT_TYPE).with_text(CACHE_CONTROL, "no-store");
         // Tells an nginx in front not to hold events back.
-        let head = head.with_text(HeaderName::from_static("x-accel-buffering"), "no");
-        let chunked = self.request().version == Version::HTTP_11;
-        self.respond_with_head(if chunked { head.with_text(TRANSFER_ENCODING, "chunked") } else { head }).await
+        let opened = self.respond_with_head(head.with_text(HeaderName::from_static("x-accel-buffering"), "no")).await;
+        self.session.forget_head();
+        opened
     }
 
     pub async fn write(&mut self, mut bytes: Bytes) -> Result<(), Gone> {
@@ -223,14 +200,14 @@ impl<'a> Exchange<'a> {
         }
         while !bytes.is_empty() {
             let piece = bytes.split_to(bytes.len().min(MAX_WRITE_BYTES));
-            self.session.write_response_body(piece, false).await.map_err(|_| Gone)?;
+            in_time(self.write_timeout, pin!(self.session.write_body(piece))).await?;
         }
         self.broken = false;
         Ok(())
     }
 
     pub async fn write_trailers(&mut self, trailers: HeaderMap) -> Result<(), Gone> {
-        if self.broken { Err(Gone) } else { self.session.write_response_trailers(trailers).await.map_err(|_| Gone) }
+        if self.broken { Err(Gone) } else { self.session.write_trailers(trailers).await }
     }
 
     /// Counts and logs a refusal, and returns it as the caller is to get it.
@@ -262,7 +239,7 @@ impl<'a> Exchange<'a> {
         if self.recorded && !self.answered {
             self.shared.metrics.count_request(&self.record);
         }
-        let flushed = self.answered && !self.broken && self.upgrade.is_none() && self.flush().await;
+        let flushed = self.answered && self.upgrade.is_none() && self.flush().await;
         if self.recorded && (self.log_success || self.record.refusal.is_some()) {
             self.record.log();
         }
@@ -274,15 +251,17 @@ impl<'a> Exchange<'a> {
             self.shared.store.activity.note_refusal(event);
         }
         self.shared.spans.end(&self.record);
-        flushed
-            && (self.session.is_body_done()
-                || timeout(LINGER, self.session.drain_request_body()).await.is_ok_and(|it| it.is_ok()))
+        flushed && (self.session.has_body_ended() || Box::pin(timeout(LINGER, self.skip_body())).await.unwrap_or(false))
+    }
+
+    async fn skip_body(&mut self) -> bool {
+        while let Ok(Some(_)) = self.session.read_body().await {}
+        self.session.has_body_ended()
     }
 
     async fn flush(&mut self) -> bool {
         batch::yield_to_batch().await;
-        let limit = self.session.get_write_timeout().unwrap_or(LINGER);
-        lazy_timeout(|| limit, pin!(self.session.finish_body())).await.is_ok_and(|flushed| flushed.is_ok())
+        !self.broken && in_time(self.write_timeout, pin!(self.session.finish_body())).await.is_ok()
     }
 
     fn plain_refusal(&mut self, refusal: &ProxyError) -> (Head, Bytes) {
@@ -300,14 +279,15 @@ impl<'a> Exchange<'a> {
         }
         let id = HeaderValue::from_bytes(self.record.id.as_str().as_bytes()).expect("hex digits are a valid header");
         let head = self.cors.add_to(head.with(const { HeaderName::from_static("x-request-id") }, id));
-        let limit = self.session.get_write_timeout().unwrap_or(LINGER);
-        self.broken = !lazy_timeout(|| limit, pin!(self.session.write_response_header(head.into())))
-            .await
-            .is_ok_and(|written| written.is_ok());
+        self.broken = in_time(self.write_timeout, pin!(self.session.write_head(head))).await.is_err();
         if self.broken { Err(Gone) } else { Ok(()) }
     }
 
     fn declared_length(&self) -> Option<usize> {
-        self.session.get_header(CONTENT_LENGTH)?.to_str().ok()?.trim().parse().ok()
+        self.request().headers.get(CONTENT_LENGTH)?.to_str().ok()?.trim().parse().ok()
     }
+}
+
+async fn in_time(limit: Duration, write: Pin<&mut impl Future<Output = Result<(), Gone>>>) -> Result<(), Gone> {
+    lazy_timeout(|| limit, write).await.unwrap_or(Err(Gone))
 }

@@ -3,20 +3,19 @@
 use std::time::Duration;
 
 use http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http::{HeaderName, HeaderValue, StatusCode};
 use pingora_http::ResponseHeader;
 
-/// Not Pingora's type until it is written, since that parses each name again.
 pub struct Head {
-    status: StatusCode,
-    headers: HeaderMap,
+    pub(super) status: StatusCode,
+    pub(super) headers: Vec<(HeaderName, HeaderValue)>,
     /// For logs and metrics. gRPC says 200 on the wire whatever happened.
     pub outcome: StatusCode,
 }
 
 impl Head {
     pub fn new(status: StatusCode) -> Self {
-        let head = Self { status, headers: HeaderMap::with_capacity(6), outcome: status };
+        let head = Self { status, headers: Vec::with_capacity(4), outcome: status };
         if status == StatusCode::UNAUTHORIZED { head.with_text(WWW_AUTHENTICATE, "Bearer") } else { head }
     }
 
@@ -27,7 +26,7 @@ impl Head {
     #[must_use]
     #[inline]
     pub fn with(mut self, name: HeaderName, value: impl Into<HeaderValue>) -> Self {
-        self.headers.append(name, value.into());
+        self.headers.push((name, value.into()));
         self
     }
 
@@ -40,7 +39,8 @@ impl Head {
     /// gRPC has a status of its own for this, and gets none.
     pub fn set_challenge(&mut self, challenge: HeaderValue) {
         if self.status.is_client_error() {
-            self.headers.insert(WWW_AUTHENTICATE, challenge);
+            self.headers.retain(|(name, _)| name != WWW_AUTHENTICATE);
+            self.headers.push((WWW_AUTHENTICATE, challenge));
         }
     }
 
@@ -53,7 +53,7 @@ impl Head {
 impl From<Head> for Box<ResponseHeader> {
     fn from(head: Head) -> Self {
         let (mut parts, ()) = http::Response::new(()).into_parts();
-        (parts.status, parts.headers) = (head.status, head.headers);
+        (parts.status, parts.headers) = (head.status, head.headers.into_iter().collect());
         Self::new(parts.into())
     }
 }

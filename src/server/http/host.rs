@@ -1,12 +1,17 @@
-//! Checks a request's `Host`, as RFC 9112, 3.2 demands. Pingora has refused a repeated one already.
+//! Checks a request's `Host`, as RFC 9112, 3.2 demands.
 
 use http::Version;
 use http::header::HOST;
-use pingora_http::RequestHeader;
+use http::request::Parts;
 
-/// HTTP/1.0 may leave it out, and HTTP/2 has a field of its own.
-pub fn is_valid(request: &RequestHeader) -> bool {
-    request.headers.get(HOST).map_or(request.version != Version::HTTP_11, |host| is_authority(host.as_bytes()))
+/// HTTP/1.0 may leave it out, and HTTP/2 has a field of its own. A target that names a host has to name the same.
+pub fn is_valid(request: &Parts) -> bool {
+    let (mut hosts, in_target) = (request.headers.get_all(HOST).iter(), request.uri.authority().map(|it| it.as_str()));
+    match (hosts.next(), hosts.next()) {
+        (Some(host), None) => is_authority(host.as_bytes()) && in_target.is_none_or(|it| it == host),
+        (None, _) => request.version != Version::HTTP_11 && in_target.is_none_or(|it| is_authority(it.as_bytes())),
+        _ => false,
+    }
 }
 
 fn is_authority(text: &[u8]) -> bool {

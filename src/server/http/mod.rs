@@ -7,3 +7,5 @@ pub mod exchange;
 pub mod forwarded;
 pub mod head;
 pub mod host;
+pub mod http1;
+pub mod session;

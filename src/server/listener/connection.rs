@@ -11,23 +11,23 @@ use async_trait::async_trait;
 use futures_util::FutureExt;
 use pingora_core::apps::ServerApp;
 use pingora_core::listeners::ConnectionFilter;
-use pingora_core::protocols::http::ServerSession;
 use pingora_core::protocols::{ALPN, Stream};
 use pingora_core::server::ShutdownWatch;
 use pingora_timeout::timeout;
 
-use super::head_meter::HeadMeter;
 use super::http2::Http2;
 use super::requests::{Listener, ListenerKind, Next, shutdown_grace};
 use super::tls;
 use crate::egress::Descriptor;
 use crate::gateway::{IdleTimer, ProxyError, Reason};
-use crate::server::http::exchange::{Exchange, Upgrade};
+use crate::server::http::exchange::Exchange;
+use crate::server::http::http1::Http1;
+use crate::server::http::session::{Session, ip_of};
 
 const MAX_ADMIN_CONNECTIONS: usize = 256;
 /// So that the status can be read when connections have taken all the others.
 const ADMIN_DESCRIPTORS: usize = 8;
-const HTTP2_PREFACE_BYTES: usize = 24;
+const HTTP2_PREFACE: &[u8; 24] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
 /// Pingora asks before it accepts the next, so connections never have more descriptors than they may.
 #[async_trait]
@@ -82,55 +82,63 @@ impl OpenConnection {
     }
 
     async fn serve(mut self, stream: Stream, shutdown: ShutdownWatch) -> Option<()> {
-        let mut stream = Box::pin(self.admit(stream)).await?;
-        if self.listener.kind == ListenerKind::Grpc || stream.selected_alpn_proto() == Some(ALPN::H2) {
-            return Box::pin(Http2::serve(&self.listener, stream, &shutdown)).await;
-        }
-        // Not Pingora's loop, which keeps the state of its HTTP/2 one and boxes each request's.
+        let mut session = Box::pin(self.open(stream, &shutdown)).await?;
+        let (listener, peer) = (&*self.listener, session.peer);
         let (mut shutdown_grace, mut header_timer) = (pin!(shutdown_grace(shutdown)), IdleTimer::default());
-        let meter = HeadMeter::default();
-        stream = meter.wrap(stream, &self.listener.shared);
         loop {
-            let mut session = ServerSession::new_http1(stream);
-            match self.listener.answer(&mut session, shutdown_grace.as_mut(), &mut header_timer, &meter).await {
-                Next::Request => stream = session.finish().await.ok()??.into_parts().0,
-                Next::Upgrade(upgrade) => return self.hand_over(session, upgrade),
-                Next::Close => return None,
+            let head = tokio::select! {
+                biased;
+                head = session.read_head(|| listener.memory_of(peer)) => head,
+                () = header_timer.after(listener.timeout()) => return None,
+                () = &mut shutdown_grace => return None,
+            };
+            if matches!(head, Ok(false)) {
+                return None;
+            }
+            match listener.answer(Session::Http1(&mut session), head.map(drop)).await {
+                Next::Request if session.is_reusable() => {}
+                Next::Request | Next::Close => break,
+                Next::Upgrade(upgrade) => {
+                    // It keeps its descriptor, but is no longer a caller's connection, which a drain would wait for.
+                    let (serving, descriptor) = (upgrade(session.into_stream()), self.descriptor.take());
+                    tokio::spawn(serving.map(|()| drop(descriptor)));
+                    return None;
+                }
             }
         }
-    }
-
-    /// It keeps its descriptor, but is no longer a caller's connection, which a drain would wait for.
-    fn hand_over(&mut self, session: ServerSession, upgrade: Upgrade) -> Option<()> {
-        let ServerSession::H1(session) = session else { return None };
-        let (serving, descriptor) = (upgrade(session.into_inner()), self.descriptor.take());
-        tokio::spawn(serving.map(|()| drop(descriptor)));
+        Box::pin(session.close()).await;
         None
     }
 
-    async fn admit(&self, mut stream: Stream) -> Option<Stream> {
-        let Listener { kind, shared, tls, .. } = &*self.listener;
+    /// `None` if it is refused, or was HTTP/2 and has been served.
+    async fn open(&self, mut stream: Stream, shutdown: &ShutdownWatch) -> Option<Http1> {
+        let (listener @ Listener { kind, shared, tls, .. }, mut preface) = (&*self.listener, [0; HTTP2_PREFACE.len()]);
+        let peer = ip_of(stream.get_socket_digest()?.peer_addr());
         if !self.is_allowed {
             // A handshake would cost more than an overloaded proxy can spare.
-            if tls.is_none() {
-                let refusal = ProxyError::new(Reason::Overloaded, "the proxy has as many connections as it allows");
-                Exchange::refuse_unread(
-                    &mut ServerSession::new_http1(stream),
-                    shared,
-                    refusal.retry_after(Duration::from_secs(1)),
-                )
+            let mut session = tls.is_none().then(|| Http1::new(stream, peer))?;
+            let refusal = ProxyError::new(Reason::Overloaded, "the proxy has as many connections as it allows");
+            Exchange::refuse_unread(Session::Http1(&mut session), shared, refusal.retry_after(Duration::from_secs(1)))
                 .await;
-            }
+            session.close().await;
             return None;
         }
-        match tls {
-            Some(acceptor) => return timeout(self.listener.timeout(), tls::accept(acceptor, stream)).await.ok()?,
-            None if *kind == ListenerKind::Grpc => {
-                _ = timeout(self.listener.timeout(), stream.try_peek(&mut [0; HTTP2_PREFACE_BYTES])).await.ok()?.ok()?
+        let is_http2 = match tls {
+            Some(acceptor) => {
+                stream = timeout(listener.timeout(), tls::accept(acceptor, stream)).await.ok()??;
+                *kind == ListenerKind::Grpc || stream.selected_alpn_proto() == Some(ALPN::H2)
             }
-            None => {}
+            None if *kind == ListenerKind::Grpc => {
+                timeout(listener.timeout(), stream.try_peek(&mut preface)).await.ok()?.ok()?;
+                preface == *HTTP2_PREFACE
+            }
+            None => false,
+        };
+        if is_http2 {
+            Box::pin(Http2::serve(&self.listener, stream, shutdown)).await;
+            return None;
         }
-        Some(stream)
+        Some(Http1::new(stream, peer))
     }
 }
 

@@ -1,6 +1,5 @@
 //! An HTTP/2 connection, which Pingora serves with a task for each request.
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -12,9 +11,9 @@ use pingora_core::protocols::http::ServerSession;
 use pingora_core::server::ShutdownWatch;
 use pingora_timeout::timeout;
 
-use super::head_meter::HeadMeter;
-use super::requests::{Listener, ListenerKind, Next, SHUTDOWN_GRACE, shutdown_grace};
-use crate::gateway::IdleTimer;
+use super::requests::{Listener, ListenerKind, SHUTDOWN_GRACE};
+use crate::server::http::http1::{HeadError, SMALL_HEAD_BYTES};
+use crate::server::http::session::{Session, ip_of};
 
 /// For a connection with no call on it. Clients reconnect by themselves.
 const GRPC_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -26,7 +25,7 @@ pub struct Http2 {
 }
 
 impl Http2 {
-    pub async fn serve(listener: &Arc<Listener>, stream: Stream, shutdown: &ShutdownWatch) -> Option<()> {
+    pub async fn serve(listener: &Arc<Listener>, stream: Stream, shutdown: &ShutdownWatch) {
         let mut options = HttpServerOptions::default();
         let idle_timeout = if listener.kind == ListenerKind::Grpc { GRPC_IDLE_TIMEOUT } else { listener.timeout() };
         (options.h2c, options.h2_idle_timeout) = (listener.kind == ListenerKind::Grpc, Some(idle_timeout));
@@ -36,7 +35,6 @@ impl Http2 {
         if timeout(idle_timeout + SHUTDOWN_GRACE, &mut connection).await.is_err() && app.is_used.load(Relaxed) {
             connection.await;
         }
-        None
     }
 }
 
@@ -46,17 +44,18 @@ impl HttpServerApp for Http2 {
         Some(&self.options)
     }
 
-    /// An HTTP/1 request to the gRPC port gets its refusal, and no more.
     async fn process_new_http(
         self: &Arc<Self>,
         mut session: ServerSession,
-        shutdown: &ShutdownWatch,
+        _: &ShutdownWatch,
     ) -> Option<ReusedHttpStream> {
         self.is_used.store(true, Relaxed);
-        let (grace, meter) = (pin!(shutdown_grace(shutdown.clone())), HeadMeter::default());
-        if let Next::Request = self.listener.answer(&mut session, grace, &mut IdleTimer::default(), &meter).await {
-            drop(session.finish().await);
-        }
+        // The head has arrived whole by now, and has at most 64 KiB.
+        let headers = &session.as_http2()?.req_header().headers;
+        let bytes = headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
+        let mut memory = (bytes > SMALL_HEAD_BYTES).then(|| self.listener.memory_of(ip_of(session.client_addr())));
+        let head = memory.as_mut().map_or(Ok(()), |memory| memory.grow(bytes)).map_err(|_| HeadError::OverShare);
+        self.listener.answer(Session::Http2(&mut session), head).await;
         None
     }
 }

@@ -1,7 +1,6 @@
 //! Sockets and connections.
 
 pub mod connection;
-mod head_meter;
 pub mod http2;
 pub mod requests;
 pub mod service;

@@ -1,23 +1,22 @@
 //! What a listener's connections share, and the answering of one request on any of them.
 
-use std::pin::Pin;
+use std::net::IpAddr;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use pingora_core::ErrorType;
 use pingora_core::listeners::tls::Acceptor;
-use pingora_core::protocols::http::ServerSession;
 use pingora_core::server::ShutdownWatch;
 
-use super::head_meter::{HeadMeter, SMALL_HEAD_BYTES};
 use super::tls;
 use crate::access::Memory;
 use crate::egress::Descriptor;
-use crate::gateway::{IdleTimer, ProxyError, Reason};
+use crate::gateway::{ProxyError, Reason};
 use crate::runtime::SharedState;
 use crate::server::http::exchange::{Exchange, Upgrade};
 use crate::server::http::host;
+use crate::server::http::http1::HeadError;
+use crate::server::http::session::Session;
 use crate::server::routes::{admin, public};
 
 /// At shutdown, how long a request that is already on its way has to arrive.
@@ -62,43 +61,15 @@ impl Listener {
         self.shared.snapshot().setup.config.server.header_timeout_secs.duration()
     }
 
-    /// Answers one request.
-    pub async fn answer(
-        &self,
-        session: &mut ServerSession,
-        shutdown_grace: Pin<&mut impl Future>,
-        header_timer: &mut IdleTimer,
-        meter: &HeadMeter,
-    ) -> Next {
-        // Pingora's own timeouts are per read, so a head dripped byte by byte would never meet one.
-        session.set_read_timeout(None);
-        meter.begin_head();
-        let head = tokio::select! {
-            biased;
-            head = session.read_request() => head,
-            () = header_timer.after(self.timeout()) => return Next::Close,
-            _ = shutdown_grace => return Next::Close,
-        };
-        let counted = if meter.end_head() { Err(()) } else { self.count_http2_head(session) };
-        let Ok(_head_memory) = counted else {
-            let error = ProxyError::new(
-                Reason::OverShare,
-                "large request heads take this address's whole share of `max_buffered_bytes`",
-            );
-            Box::pin(Exchange::refuse_unread(session, &self.shared, error.retry_after(Duration::from_secs(1)))).await;
-            return Next::Close;
-        };
-        let fault = match head {
-            Ok(true) if host::is_valid(session.req_header()) => None,
-            Ok(true) => Some("the request's `Host` header is missing or malformed"),
-            // Its text is not passed on: it quotes the request, token and all.
-            Err(error) if *error.etype() == ErrorType::InvalidHTTPHeader => {
-                Some("the request's head is not valid HTTP/1.1, or is over 1 MiB")
-            }
-            Ok(false) | Err(_) => return Next::Close,
-        };
-        if let Some(fault) = fault {
-            Box::pin(Exchange::refuse_unread(session, &self.shared, ProxyError::new(Reason::BadRequest, fault))).await;
+    /// That of an address, for its request heads.
+    pub fn memory_of(&self, peer: IpAddr) -> Memory {
+        self.shared.snapshot().setup.accounts.of_address(peer).memory()
+    }
+
+    /// Answers one request, of which `head` says how reading it went.
+    pub async fn answer(&self, session: Session<'_>, head: Result<(), HeadError>) -> Next {
+        if let Some(refusal) = refusal_of(&session, head) {
+            Box::pin(Exchange::refuse_unread(session, &self.shared, *refusal)).await;
             return Next::Close;
         }
         let snapshot = self.shared.snapshot();
@@ -111,16 +82,23 @@ impl Listener {
         let is_reusable = exchange.finish().await;
         exchange.upgrade.map_or(if is_reusable { Next::Request } else { Next::Close }, Next::Upgrade)
     }
+}
 
-    /// It has arrived whole by now, and has at most 64 KiB.
-    fn count_http2_head(&self, session: &ServerSession) -> Result<Option<Memory>, ()> {
-        let headers = session.is_http2().then(|| &session.req_header().headers).into_iter().flatten();
-        let bytes = headers.map(|(name, value)| name.as_str().len() + value.len()).sum();
-        let Some(peer) = session.client_addr().and_then(|it| it.as_inet()).filter(|_| bytes > SMALL_HEAD_BYTES) else {
-            return Ok(None);
-        };
-        self.shared.snapshot().setup.accounts.of_address(peer.ip()).take(bytes).map(Some).map_err(drop)
-    }
+/// None quotes the request, which may hold a token.
+fn refusal_of(session: &Session<'_>, head: Result<(), HeadError>) -> Option<Box<ProxyError>> {
+    let bad = |why| ProxyError::new(Reason::BadRequest, why);
+    Some(Box::new(match head {
+        Ok(()) if host::is_valid(session.request()) => return None,
+        Ok(()) => bad("the request's `Host` header is missing or malformed"),
+        Err(HeadError::Malformed) => bad("the request's head is not valid HTTP/1.1, or is over 1 MiB"),
+        Err(HeadError::Unframed) => {
+            bad("a body needs either one `Content-Length`, or in HTTP/1.1 `Transfer-Encoding: chunked` alone")
+        }
+        Err(HeadError::OverShare) => {
+            let why = "large request heads take this address's whole share of `max_buffered_bytes`";
+            ProxyError::new(Reason::OverShare, why).retry_after(Duration::from_secs(1))
+        }
+    }))
 }
 
 pub async fn shutdown_grace(mut shutdown: ShutdownWatch) {

@@ -86,10 +86,8 @@ impl Bound {
         let listener = Arc::new(Listener::new(kind, shared.clone()));
         let mut service = listening::Service::new(format!("{kind:?}").to_lowercase(), App(listener.clone()));
         service.set_connection_filter(listener);
-        // The default read buffer would cost every idle stream 64 KiB.
-        service.add_listener(
-            ListenerConfig::tcp(socket.address.to_string()).l4_buffer(L4BufferSettings { read: Some(0), write: None }),
-        );
+        // The default buffers would cost every idle stream 65 KiB.
+        service.add_listener(ListenerConfig::tcp(socket.address.to_string()).l4_buffer(L4BufferSettings::unbuffered()));
         service.threads = Some(threads);
         Self { socket, service }
     }

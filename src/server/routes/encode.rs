@@ -9,8 +9,9 @@ use crate::a2a::{Binding, Dialect, Error, Operation, ReplyFormat, Version};
 use crate::a2a::{grpc, jsonrpc, rest};
 use crate::gateway::{Content, ProxyError, Reason, Response, ResponseItem};
 use crate::link;
-use crate::server::http::exchange::{Exchange, Gone, JSON};
+use crate::server::http::exchange::{Exchange, JSON};
 use crate::server::http::head::Head;
+use crate::server::http::session::Gone;
 
 pub fn head(reply: &Response, format: &ReplyFormat) -> Head {
     let head = match &reply.content {

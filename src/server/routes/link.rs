@@ -25,7 +25,7 @@ async fn accept(exchange: &mut Exchange<'_>, snapshot: &Snapshot) -> Result<(), 
     let (shared, (request, record)) = (exchange.shared.clone(), exchange.request_and_record());
     let (peer, token) = gateway::authenticate_link(snapshot, &shared.store, &request.headers, record).await?;
     record.agent = Some(peer.name.clone());
-    let handshake = create_response(&http::Request::from_parts(request.as_owned_parts(), ())).ok();
+    let handshake = create_response(&http::Request::from_parts(request.clone(), ())).ok();
     let handshake = handshake.filter(|_| request.version == Version::HTTP_11).ok_or_else(|| {
         let message = "a link is a WebSocket, so a proxy in front must pass the headers `Upgrade` and `Connection`";
         ProxyError::new(Reason::UpgradeRequired, message)

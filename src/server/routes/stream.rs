@@ -10,8 +10,9 @@ use crate::a2a::sse;
 use crate::a2a::{Dialect, ReplyFormat};
 use crate::gateway::{IdleTimer, ProxyError, Relay, ResponseItem};
 use crate::runtime::{CallGuard, SharedState};
-use crate::server::http::exchange::{Exchange, Gone};
+use crate::server::http::exchange::Exchange;
 use crate::server::http::head::Head;
+use crate::server::http::session::Gone;
 
 pub async fn relay(
     exchange: &mut Exchange<'_>,

@@ -1,5 +1,4 @@
 //! The HTTP/1.1 client.
 
-pub mod hop;
 pub mod request;
 pub mod response;

@@ -9,9 +9,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
-use super::response::{Head, Reader};
+use super::response::{Head, read_head};
 use crate::config::Address;
 use crate::egress::{AllowedAddrs, Connection, Dialer, Stream};
+use crate::http1::Reader;
 use crate::upstream::UpstreamError;
 
 /// A larger body is not worth copying to save a write.
@@ -79,17 +80,18 @@ impl<'a> Request<'a> {
     async fn send_over(&self, mut connection: Connection) -> Result<(Head, Body), UpstreamError> {
         let stream = &mut connection.transport;
         let (written, (head, reader)) = if self.body.is_empty() {
-            (self.write(stream).await, Reader::start(stream).await?)
+            (self.write(stream).await, read_head(stream).await?)
         } else {
             Box::pin(self.write_while_listening(stream)).await?
         };
-        Ok((head, Body { reader, connection, written }))
+        let may_reuse = written && !head.closes;
+        Ok((head, Body { reader, connection, may_reuse }))
     }
 
     /// A server may refuse a large body without reading it, and then neither read nor hang up.
     async fn write_while_listening(&self, stream: &mut Stream) -> Result<(bool, (Head, Reader)), UpstreamError> {
         let (mut reading, mut writing) = tokio::io::split(stream);
-        let (mut write, mut read) = (pin!(self.write(&mut writing)), pin!(Reader::start(&mut reading)));
+        let (mut write, mut read) = (pin!(self.write(&mut writing)), pin!(read_head(&mut reading)));
         tokio::select! {
             written = &mut write => Ok((written, read.await?)),
             response = &mut read => {
@@ -111,17 +113,17 @@ impl<'a> Request<'a> {
 pub struct Body {
     reader: Reader,
     connection: Connection,
-    written: bool,
+    may_reuse: bool,
 }
 
 impl Body {
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, UpstreamError> {
-        self.reader.chunk(&mut self.connection.transport).await
+        Ok(self.reader.chunk(&mut self.connection.transport).await?)
     }
 
     /// Returns the connection to the pool, if the exchange ended cleanly.
     pub fn finish(self, keep_alive: Option<Duration>) {
-        if self.written && self.reader.is_reusable() {
+        if self.may_reuse && self.reader.is_between_messages() {
             self.connection.release(keep_alive);
         }
     }

@@ -1,37 +1,26 @@
-//! Reads an HTTP/1.1 response.
-//!
-//! Pingora's reader copies every header and takes 64 KiB for each body, which an open stream then
-//! keeps. This one holds only what has arrived, and gives up on any framing that is in doubt.
+//! Reads the head of an HTTP/1.1 response.
 
-use std::io::ErrorKind;
 use std::mem::MaybeUninit;
 use std::time::{Duration, SystemTime};
 
-use bytes::{Buf, Bytes, BytesMut};
 use http::{HeaderValue, StatusCode};
 use httparse::{Header, Status};
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::AsyncRead;
 
-use super::hop;
 use crate::a2a::sse;
+use crate::http1::{BodyEnd, Framing, ReadError, Reader, hop};
 use crate::link;
 use crate::upstream::UpstreamError;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_HEADERS: usize = 128;
 const MAX_INTERIM_RESPONSES: usize = 8;
-/// A chunk's size line, or a trailer.
-const MAX_LINE_BYTES: usize = 4 << 10;
-const MIN_READ_BYTES: usize = 1 << 10;
-const MAX_READ_BYTES: usize = 64 << 10;
-
-const NOT_HTTP: UpstreamError = UpstreamError::Malformed("not valid HTTP/1.1");
 
 /// The headers that the proxy has a use for.
 #[derive(Default)]
 pub struct Head {
     pub status: StatusCode,
-    pub length: Option<usize>,
+    pub framing: Framing,
     pub is_event_stream: bool,
     /// Of any `text/` type, as a stream may be mislabelled.
     pub is_text: bool,
@@ -42,24 +31,49 @@ pub struct Head {
     pub extensions: Option<HeaderValue>,
     pub etag: Option<HeaderValue>,
     pub last_modified: Option<HeaderValue>,
-    pub chunked: bool,
     /// A linked peer says that the call has not reached its agent.
     pub is_unsent: bool,
-    closes: bool,
+    pub(super) closes: bool,
+}
+
+/// Passes over interim responses, and returns the reader of the body too.
+pub async fn read_head(stream: &mut (impl AsyncRead + Unpin)) -> Result<(Head, Reader), UpstreamError> {
+    let (mut reader, mut interim) = (Reader::default(), 0);
+    while interim <= MAX_INTERIM_RESPONSES {
+        match if reader.unread().is_empty() { None } else { Head::parse(reader.unread())? } {
+            Some((head, length)) if head.status.is_informational() => {
+                reader.skip(length);
+                interim += 1;
+            }
+            Some((head, length)) => {
+                reader.skip(length);
+                if !matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
+                    reader.begin_body(head.framing, BodyEnd::Close);
+                }
+                return Ok((head, reader));
+            }
+            None if reader.unread().len() > MAX_HEAD_BYTES => {
+                return Err(UpstreamError::Malformed("headed by more than 64 KiB"));
+            }
+            None if reader.fill(stream).await? => {}
+            None => return Err(UpstreamError::CutOff),
+        }
+    }
+    Err(UpstreamError::Malformed("an endless run of interim responses"))
 }
 
 impl Head {
     /// The head at the start of `bytes` and its length, once all of it is there.
-    fn parse(bytes: &[u8]) -> Result<Option<(Self, usize)>, UpstreamError> {
+    fn parse(bytes: &[u8]) -> Result<Option<(Self, usize)>, ReadError> {
         let mut headers = [const { MaybeUninit::uninit() }; MAX_HEADERS];
         let mut response = httparse::Response::new(&mut []);
         let parsed =
             httparse::ParserConfig::default().parse_response_with_uninit_headers(&mut response, bytes, &mut headers);
-        let Status::Complete(length) = parsed.map_err(|_| NOT_HTTP)? else { return Ok(None) };
-        let status = response.code.and_then(|code| code.try_into().ok()).ok_or(NOT_HTTP)?;
+        let Status::Complete(length) = parsed.map_err(|_| ReadError::Malformed)? else { return Ok(None) };
+        let status = response.code.and_then(|code| code.try_into().ok()).ok_or(ReadError::Malformed)?;
         let mut head = Self { status, closes: response.version != Some(1), ..Self::default() };
-        response.headers.iter().try_for_each(|header| head.note(header, response.headers)).ok_or(NOT_HTTP)?;
-        if head.chunked && head.length.take().is_some() {
+        response.headers.iter().try_for_each(|header| head.note(header, response.headers))?;
+        if head.framing.is_chunked && head.framing.length.take().is_some() {
             head.closes = true;
         }
         Ok(Some((head, length)))
@@ -72,12 +86,13 @@ impl Head {
         headers
             .iter()
             .try_for_each(|header| head.note(header, &headers))
-            .ok_or(UpstreamError::Malformed("badly framed"))?;
-        Ok(Self { chunked: true, is_unsent: parts.headers.contains_key(link::UNSENT), ..head })
+            .map_err(|_| UpstreamError::Malformed("badly framed"))?;
+        head.framing.is_chunked = true;
+        Ok(Self { is_unsent: parts.headers.contains_key(link::UNSENT), ..head })
     }
 
-    /// `None` if the header leaves the body's end in doubt.
-    fn note(&mut self, &Header { name, value }: &Header<'_>, all: &[Header<'_>]) -> Option<()> {
+    /// Fails if the header leaves the body's end in doubt.
+    fn note(&mut self, &Header { name, value }: &Header<'_>, all: &[Header<'_>]) -> Result<(), ReadError> {
         let is = |known: &str| name.eq_ignore_ascii_case(known);
         let says = |word: &str| {
             value.split(|byte| b",;".contains(byte)).any(|it| it.trim_ascii().eq_ignore_ascii_case(word.as_bytes()))
@@ -85,9 +100,9 @@ impl Head {
         let number = || str::from_utf8(value).ok().filter(|it| !it.starts_with('+'))?.parse::<usize>().ok();
         let is_end_to_end = || !values(all, "connection").any(|options| hop::is_named(options, name));
         if is("content-length") {
-            self.length = Some(number().filter(|length| self.length.is_none_or(|earlier| earlier == *length))?);
+            self.framing.note_length(value)?;
         } else if is("transfer-encoding") {
-            self.chunked = (!self.chunked && value.eq_ignore_ascii_case(b"chunked")).then_some(true)?;
+            self.framing.note_encoding(value)?;
         } else if is("connection") {
             self.closes |= says("close");
         } else if is("keep-alive") {
@@ -108,7 +123,7 @@ impl Head {
         } else if is("last-modified") {
             self.last_modified = HeaderValue::from_bytes(value).ok();
         }
-        Some(())
+        Ok(())
     }
 }
 
@@ -130,137 +145,10 @@ fn wait_until(date: &[u8], headers: &[Header<'_>]) -> Option<Duration> {
     Some(read(date)?.duration_since(now).unwrap_or_default())
 }
 
-/// What comes next on the connection.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Expecting {
-    Bytes(usize),
-    BytesUntilClose,
-    ChunkSize,
-    ChunkBytes(usize),
-    ChunkEnd,
-    Trailers(usize),
-}
-
-/// The state of one response. Its methods may be cancelled without losing anything.
-pub struct Reader {
-    unread: BytesMut,
-    read_size: usize,
-    expecting: Expecting,
-    closes: bool,
-}
-
-impl Reader {
-    pub async fn start(stream: &mut (impl AsyncRead + Unpin)) -> Result<(Head, Self), UpstreamError> {
-        let mut reader =
-            Self { unread: BytesMut::new(), read_size: MIN_READ_BYTES, expecting: Expecting::Bytes(0), closes: true };
-        let mut interim = 0;
-        let head = loop {
-            match if reader.unread.is_empty() { None } else { Head::parse(&reader.unread)? } {
-                Some((head, length)) => {
-                    reader.unread.advance(length);
-                    interim += 1;
-                    if !head.status.is_informational() {
-                        break head;
-                    }
-                }
-                None if reader.unread.len() > MAX_HEAD_BYTES => {
-                    return Err(UpstreamError::Malformed("headed by more than 64 KiB"));
-                }
-                None if reader.fill(stream).await? => {}
-                None => return Err(UpstreamError::CutOff),
-            }
-            if interim > MAX_INTERIM_RESPONSES {
-                return Err(UpstreamError::Malformed("an endless run of interim responses"));
-            }
-        };
-        reader.closes = head.closes;
-        reader.expecting = match head.length {
-            _ if matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) => Expecting::Bytes(0),
-            _ if head.chunked => Expecting::ChunkSize,
-            Some(length) => Expecting::Bytes(length),
-            None => Expecting::BytesUntilClose,
-        };
-        Ok((head, reader))
-    }
-
-    pub async fn chunk(&mut self, stream: &mut (impl AsyncRead + Unpin)) -> Result<Option<Bytes>, UpstreamError> {
-        loop {
-            let (wanted, then): (_, fn(usize) -> Expecting) = match self.expecting {
-                Expecting::Bytes(0) => return Ok(None),
-                Expecting::Bytes(left) => (left, Expecting::Bytes),
-                Expecting::BytesUntilClose => (usize::MAX, |_| Expecting::BytesUntilClose),
-                Expecting::ChunkBytes(left) => {
-                    (left, |left| if left == 0 { Expecting::ChunkEnd } else { Expecting::ChunkBytes(left) })
-                }
-                _ => match self.read_line()? {
-                    true => continue,
-                    false => (0, Expecting::Bytes),
-                },
-            };
-            let taken = wanted.min(self.unread.len());
-            if taken > 0 {
-                self.expecting = then(wanted - taken);
-                return Ok(Some(self.unread.split_to(taken).freeze()));
-            }
-            if !self.fill(stream).await? {
-                return if self.expecting == Expecting::BytesUntilClose {
-                    Ok(None)
-                } else {
-                    Err(UpstreamError::CutOff)
-                };
-            }
-        }
-    }
-
-    /// Whether the connection is exactly at the end of this response, and stays open.
-    pub fn is_reusable(&self) -> bool {
-        self.expecting == Expecting::Bytes(0) && self.unread.is_empty() && !self.closes
-    }
-
-    /// Takes one line of the chunked framing, if a whole one has arrived.
-    fn read_line(&mut self) -> Result<bool, UpstreamError> {
-        let Some(end) = memchr::memchr(b'\n', &self.unread) else {
-            return if self.unread.len() > MAX_LINE_BYTES { Err(NOT_HTTP) } else { Ok(false) };
-        };
-        let line = &self.unread[..=end];
-        self.expecting = match (self.expecting, line) {
-            (Expecting::ChunkSize, [first, ..]) if first.is_ascii_hexdigit() => {
-                match httparse::parse_chunk_size(line) {
-                    Ok(Status::Complete((_, 0))) => Expecting::Trailers(0),
-                    Ok(Status::Complete((_, size))) => Expecting::ChunkBytes(size.try_into().map_err(|_| NOT_HTTP)?),
-                    _ => return Err(NOT_HTTP),
-                }
-            }
-            (Expecting::ChunkEnd, b"\r\n") => Expecting::ChunkSize,
-            (Expecting::Trailers(_), b"\r\n") => Expecting::Bytes(0),
-            (Expecting::Trailers(seen), [.., b'\r', b'\n']) if seen < MAX_HEADERS => Expecting::Trailers(seen + 1),
-            _ => return Err(NOT_HTTP),
-        };
-        self.unread.advance(end + 1);
-        Ok(true)
-    }
-
-    /// False at the end of the connection.
-    async fn fill(&mut self, stream: &mut (impl AsyncRead + Unpin)) -> Result<bool, UpstreamError> {
-        if self.unread.is_empty() {
-            // A quiet stream should not hold on to the room that its last burst needed.
-            self.unread = BytesMut::new();
-        }
-        self.unread.reserve(self.read_size);
-        let read = match stream.read_buf(&mut self.unread).await {
-            Ok(read) => read,
-            // Many servers close TLS without saying so. The framing tells whether that lost anything.
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => 0,
-            Err(_) => return Err(UpstreamError::CutOff),
-        };
-        self.read_size = if read < self.read_size { MIN_READ_BYTES } else { (read * 4).min(MAX_READ_BYTES) };
-        Ok(read > 0)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use futures_util::FutureExt;
+    use tokio::io::AsyncReadExt;
 
     use super::*;
 
@@ -269,12 +157,12 @@ mod tests {
         let (first, second) = wire.as_bytes().split_at(split);
         let mut stream = AsyncReadExt::chain(first, second);
         let read = async {
-            let (_, mut reader) = Reader::start(&mut stream).await?;
+            let (head, mut reader) = read_head(&mut stream).await?;
             let mut body = Vec::new();
             while let Some(chunk) = reader.chunk(&mut stream).await? {
                 body.extend(chunk);
             }
-            Ok((String::from_utf8(body).unwrap(), reader.is_reusable()))
+            Ok((String::from_utf8(body).unwrap(), reader.is_between_messages() && !head.closes))
         };
         read.now_or_never().unwrap()
     }

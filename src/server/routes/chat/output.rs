@@ -8,8 +8,9 @@ use tokio::sync::mpsc::UnboundedReceiver;
 
 use crate::a2a::{Binding, Error, chat, sse};
 use crate::gateway::ProxyError;
-use crate::server::http::exchange::{Exchange, Gone, JSON};
+use crate::server::http::exchange::{Exchange, JSON};
 use crate::server::http::head::Head;
+use crate::server::http::session::Gone;
 use crate::server::routes::stream::OpenStream;
 
 /// OpenAI's clients send again after most errors, unless this is `false`.
