@@ -59,6 +59,21 @@ async fn a_body_whose_end_is_in_doubt_is_refused_and_nothing_after_it_is_read() 
 }
 
 #[tokio::test]
+async fn a_connection_that_is_kept_after_an_early_refusal_answers_what_comes_next() {
+    let (proxy, body) = (Proxy::before(&Mock::agent().await).await, send("hi").to_string());
+    let next = Raw::head(&format!("Content-Length: {}", body.len())) + &body;
+    let mut raw = Raw::open(&proxy, Raw::head("Content-Length: 2").replace(TOKEN, "wrong")).await;
+    assert!(raw.expect("connection: keep-alive").await.starts_with("HTTP/1.1 401 "));
+    raw.write(format!("{{}}{next}")).await;
+    raw.expect("HTTP/1.1 200 ").await;
+
+    let mut raw = Raw::open(&proxy, "HEAD /healthz HTTP/1.1\r\nHost: a\r\n\r\n").await;
+    raw.expect("\r\n\r\n").await;
+    raw.write("\0\r\n\r\n").await;
+    raw.expect("is not valid HTTP/1.1").await;
+}
+
+#[tokio::test]
 async fn a_header_that_connection_names_stops_at_the_proxy() {
     let agent = Mock::agent().await;
     agent.answer(|seen| ([("connection", "A2A-Extensions"), ("a2a-extensions", "urn:x")], success(seen, json!({}))));

@@ -1,7 +1,7 @@
 //! A caller's HTTP/1 connection: one request after another, none of them pipelined.
 //!
-//! Pingora's session holds 10 KiB for an open stream, and takes a tenth of a call's time. This one refuses
-//! whatever two servers could frame differently, and closes after any byte that it did not expect.
+//! Pingora's session holds 10 KiB for an open stream, and takes a tenth of a call's time. This one holds no
+//! buffer while it waits, and refuses whatever two servers could frame differently.
 
 use std::cell::Cell;
 use std::io::{self, Write};
@@ -68,8 +68,10 @@ impl Http1 {
     /// Returns whether a head came before the caller left. `memory` is that of its address.
     pub async fn read_head(&mut self, memory: impl Fn() -> Memory) -> Result<bool, HeadError> {
         self.forget_head();
-        (self.head_memory, self.keeps_alive) = (None, false);
-        while self.reader.fill(&mut self.stream).await == Ok(true) {
+        (self.head_memory, self.keeps_alive, self.request.method) = (None, false, Method::GET);
+        // It may have come with the end of a body that was refused unread.
+        let mut has_begun = !self.reader.unread().is_empty();
+        while take(&mut has_begun) || self.reader.fill(&mut self.stream).await == Ok(true) {
             let bytes = self.reader.unread().len();
             let parsed = parse_head(self.reader.unread(), &mut self.request).ok_or(HeadError::Malformed)?;
             let head_bytes = if let Status::Complete(length) = parsed { length } else { bytes };
@@ -170,7 +172,7 @@ impl Http1 {
     }
 
     pub fn is_reusable(&self) -> bool {
-        self.keeps_alive && self.reader.is_between_messages()
+        self.keeps_alive && self.reader.has_body_ended()
     }
 
     /// TLS has to say that the end is meant.
