@@ -159,6 +159,35 @@ async fn a_task_with_its_context_takes_at_most_200_bytes() {
 }
 
 #[tokio::test]
+async fn a_merge_that_is_long_or_does_not_fit_holds_up_no_other_write() {
+    let agent = Mock::with_tasks("1.0").await;
+    for (rows, room) in [(20_000, 100_000), (600_000, 1 << 30)] {
+        let mut proxy = before(&agent, "").await;
+        let first = start(&proxy).await;
+        proxy.signal(Signal::SIGKILL);
+        let state = Connection::open(proxy.files.path("legation.db")).unwrap();
+        let sql = "WITH RECURSIVE numbers(n) AS (SELECT 100 UNION ALL SELECT n + 1 FROM numbers LIMIT ?)
+                   INSERT INTO contexts SELECT n, random(), 1, true, x'' FROM numbers";
+        state.execute(sql, [rows]).unwrap();
+        let pages: i64 = state.pragma_query_value(None, "page_count", |row| row.get(0)).unwrap();
+        drop(state);
+        let config = format!("{}{TESTER}{OTHER}", private_source("agents.notes", &agent.url));
+        let config = format!("{config}[state]\nmax_bytes = {}", pages * 2048 + room);
+        proxy.files.write("legation.toml", proxy.files.config(&config));
+        proxy.crash_and_restart().await;
+        if room < 1 << 20 {
+            proxy.log_line("cannot merge").await;
+        }
+        let stop = proxy.files.run_beside(&["stop", "--caller", "other", "--reason", "a test"]).await;
+        assert_eq!(stop.code, 0, "{}", stop.stderr);
+        for id in [first, start(&proxy).await] {
+            get(&proxy, &id).await.assert_result();
+        }
+        assert!(!proxy.log().contains("cannot write"), "{}", proxy.log());
+    }
+}
+
+#[tokio::test]
 async fn no_record_is_dropped_however_many_changes_wait() {
     let agent = Mock::agent().await;
     let proxy = before(&agent, "").await;

@@ -26,6 +26,7 @@ const MAX_GATHERING_STEPS: usize = 6;
 /// How often the file is looked at, and tried again while it fails.
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 const MIN_EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
+const MERGE_RETRY: Duration = Duration::from_secs(10);
 /// Small enough that a write never waits long behind it.
 const EXPIRY_BATCH: u16 = 500;
 /// Past this, all are forgotten and looked up again.
@@ -80,7 +81,8 @@ pub struct Writer {
     has_journals: bool,
     holders: HashMap<Arc<Holder>, i64>,
     next_check: Instant,
-    /// `None` in a command, which removes nothing.
+    next_merge: Instant,
+    /// `None` in a command, which removes and merges nothing.
     expiry: Option<Expiry>,
 }
 
@@ -104,6 +106,7 @@ impl Writer {
             has_journals: false,
             holders: HashMap::new(),
             next_check: now,
+            next_merge: now,
             expiry,
         }
     }
@@ -155,13 +158,25 @@ impl Writer {
             Health::Writable if is_due && let Err(error) = self.connect() => self.note(Some(error)),
             Health::Unopened | Health::Writable => self.expire(now),
         }
-        if self.expiry.is_some()
-            && self.shared.journals.need_upkeep()
-            && self.transact(|batch| batch.journals.upkeep(batch.connection)).is_some()
-        {
-            return now;
+        let Some(Expiry { due, .. }) = self.expiry else { return self.next_check };
+        self.merge().map_or(due, |next| next.min(due)).min(self.next_check)
+    }
+
+    /// Takes a step of the journals' upkeep if one is due, and returns when the next is.
+    fn merge(&mut self) -> Option<Instant> {
+        let start = self.shared.journals.need_upkeep().then(Instant::now)?;
+        if start >= self.next_merge {
+            // Lookups are right without it, so its failure is not the file's.
+            let step = self.connect().and_then(|()| Ok(self.commit(|it| it.journals.upkeep(it.connection))?));
+            self.next_merge = step.map_or_else(
+                |Unavailable(error)| {
+                    tracing::warn!(error, "cannot merge the state file's journal, so it grows for now");
+                    start + MERGE_RETRY
+                },
+                |()| next_step(start),
+            );
         }
-        self.expiry.as_ref().map_or(self.next_check, |expiry| expiry.due.min(self.next_check))
+        Some(self.next_merge)
     }
 
     fn expire(&mut self, now: Instant) {
@@ -182,7 +197,7 @@ impl Writer {
         let Some(last) = self.transact(step) else { return };
         let time_taken = time_taken + now.elapsed();
         self.expiry = Some(match last {
-            Some(after_task) => Expiry { due: now, after_task, time_taken },
+            Some(after_task) => Expiry { due: next_step(now), after_task, time_taken },
             // So that it takes at most a hundredth of the writer's time.
             None => Expiry {
                 due: now + MIN_EXPIRY_INTERVAL.max(time_taken * 100),
@@ -259,6 +274,11 @@ impl Writer {
             Some(error) => Health::Failing(error),
         }));
     }
+}
+
+/// Long work pauses for as long as its last step took, so that other processes get the write lock too.
+fn next_step(start: Instant) -> Instant {
+    start + 2 * start.elapsed()
 }
 
 /// A commit costs as much as several records. So while writes follow each other closely, it waits

@@ -1,6 +1,6 @@
 //! A Bloom filter of digests. Nearly every id that a send brings up is new, and this says so without a lookup.
 
-/// When it is made. It is made again once it has half as many.
+/// When it is made. It is made again once its digests have doubled.
 const BITS_PER_DIGEST: usize = 16;
 const MIN_WORDS: usize = 1 << 10;
 /// 32 MiB. Past that it only spares fewer lookups.
@@ -9,7 +9,8 @@ const MAX_WORDS: usize = 1 << 22;
 /// It is filled in the order of the digests, and until then denies none of those that it has not reached.
 pub struct Filter {
     words: Vec<u64>,
-    count: usize,
+    /// How many more digests it takes before it is made again.
+    room: usize,
     /// The first digest that it has not reached.
     pub unfilled: Option<i32>,
 }
@@ -17,13 +18,14 @@ pub struct Filter {
 impl Filter {
     pub fn for_about(digests: usize) -> Self {
         let words = (digests * BITS_PER_DIGEST / 64).clamp(MIN_WORDS, MAX_WORDS);
-        Self { words: vec![0; words], count: 0, unfilled: Some(i32::MIN) }
+        let room = 2 * digests.max(words * 64 / BITS_PER_DIGEST);
+        Self { words: vec![0; words], room, unfilled: Some(i32::MIN) }
     }
 
     pub fn insert(&mut self, digest: i32) {
         let (word, bits) = self.place(digest);
         self.words[word] |= bits;
-        self.count += 1;
+        self.room = self.room.saturating_sub(1);
     }
 
     pub fn may_have(&self, digest: i32) -> bool {
@@ -33,7 +35,7 @@ impl Filter {
 
     /// Deleted rows count too, since their bits stay.
     pub fn is_crowded(&self) -> bool {
-        self.unfilled.is_none() && self.count > self.words.len() * 64 / (BITS_PER_DIGEST / 2)
+        self.unfilled.is_none() && self.room == 0
     }
 
     /// A digest's bits share a word, so that it costs one access to memory.

@@ -53,3 +53,13 @@ fn every_row_is_found_whatever_is_interrupted() {
     assert!(rows.iter().all(|(number, digest)| process.contexts.find(&connection, *digest).unwrap().contains(number)));
     assert!(merged > highest / 2 && steps_cut_short > 0, "{merged} of {highest}, {steps_cut_short}");
 }
+
+#[test]
+fn a_filter_of_any_size_has_room_once_it_is_filled() {
+    for digests in [0, 5000, 34_000_000] {
+        let mut filter = Filter::for_about(digests);
+        (0..digests as i32).for_each(|digest| filter.insert(digest));
+        filter.unfilled = None;
+        assert!(!filter.is_crowded(), "{digests}");
+    }
+}
