@@ -4,6 +4,7 @@ use std::iter::zip;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use futures_util::{StreamExt, stream};
 use redis::aio::MultiplexedConnection;
 use redis::{FromRedisValue, RedisError, Value};
 use serde_json::json;
@@ -33,7 +34,10 @@ const MAX_MIGRATION_WAIT: Duration = Duration::from_secs(2);
 const MAX_SHARED_BODY_BYTES: usize = 768 << 10;
 /// Above the default `max_connections`, since each call waits for one operation at a time.
 const MAX_QUEUED: usize = 32_768;
-const MAX_BATCH: usize = 256;
+/// A batch is answered as a whole, so a short one lets the proxy work while Redis runs the next.
+const MAX_BATCH: usize = 32;
+/// Enough that a Redis some milliseconds away is still kept busy.
+const BATCHES_IN_FLIGHT: usize = 4;
 
 type Reply = oneshot::Sender<Result<Vec<Value>, Unavailable>>;
 
@@ -108,26 +112,30 @@ impl Connection {
         if bytes > MAX_SHARED_BODY_BYTES {
             return Box::pin(self.run_apart(&operation, bytes)).await;
         }
+        // So that it does not wait behind a batch that hangs.
+        self.open().await?;
         let ((reply, outcome), overloaded) = (oneshot::channel(), || Unavailable("Redis is not keeping up".into()));
         self.queue.try_send((operation, reply)).map_err(|_| overloaded())?;
         T::from_redis_values(outcome.await.map_err(|_| overloaded())??).map_err(|_| damaged())
     }
 
-    /// Sends whatever has queued up during the last round trip, so that calls share their system calls,
+    /// Sends whatever has queued up meanwhile, so that calls share their system calls,
     /// their changes of thread and Redis's wait for its disk.
     async fn send_queued(&self, mut queue: mpsc::Receiver<(Operation, Reply)>) {
-        let mut jobs = Vec::new();
-        while queue.recv_many(&mut jobs, MAX_BATCH).await > 0 {
-            let (operations, replies): (Vec<_>, Vec<_>) = jobs.drain(..).unzip();
-            let outcomes = match self.open().await {
-                Ok(mut connection) => invoke_all(&mut connection, &operations).await.map_err(|it| self.note_error(it)),
-                Err(error) => Err(error),
-            };
-            match outcomes {
-                Ok(outcomes) => zip(replies, outcomes)
-                    .for_each(|(reply, outcome)| _ = reply.send(outcome.map_err(|it| self.note_error(it)))),
-                Err(error) => replies.into_iter().for_each(|reply| _ = reply.send(Err(error.clone()))),
-            }
+        let batches = stream::poll_fn(|context| queue.poll_recv(context)).ready_chunks(MAX_BATCH);
+        batches.for_each_concurrent(BATCHES_IN_FLIGHT, |batch| self.send(batch)).await;
+    }
+
+    async fn send(&self, batch: Vec<(Operation, Reply)>) {
+        let (operations, replies): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
+        let outcomes = match self.open().await {
+            Ok(mut connection) => invoke_all(&mut connection, &operations).await.map_err(|it| self.note_error(it)),
+            Err(error) => Err(error),
+        };
+        match outcomes {
+            Ok(outcomes) => zip(replies, outcomes)
+                .for_each(|(reply, outcome)| _ = reply.send(outcome.map_err(|it| self.note_error(it)))),
+            Err(error) => replies.into_iter().for_each(|reply| _ = reply.send(Err(error.clone()))),
         }
     }
 

@@ -48,10 +48,10 @@ pub async fn invoke_all(
     for (outcome, operation) in outcomes.iter_mut().zip(operations) {
         // It has not run, and this loads the script.
         if outcome.as_ref().is_err_and(|error| error.code() == Some("NOSCRIPT")) {
-            *outcome = match invoke(connection, operation).await {
-                Err(error) if error.is_io_error() => return Err(error),
-                outcome => outcome,
-            };
+            *outcome = invoke(connection, operation).await;
+            if outcome.as_ref().is_err_and(RedisError::is_io_error) {
+                break;
+            }
         }
     }
     Ok(outcomes)
