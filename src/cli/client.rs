@@ -265,6 +265,9 @@ impl Client {
 
     fn explain(&self, failure: &UpstreamError) -> String {
         match failure {
+            UpstreamError::Dial(error) if error.is_about_certificate() => {
+                format!("{error}; check the host in LEGATION_URL, or name the proxy's authority in SSL_CERT_FILE")
+            }
             UpstreamError::Dial(error) => format!("{error}; is the proxy running, and LEGATION_URL right?"),
             failure => format!("{}: {failure}; the call may have run", self.base),
         }

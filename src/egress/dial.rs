@@ -42,13 +42,15 @@ pub enum DialError {
 }
 
 impl DialError {
+    pub fn is_about_certificate(&self) -> bool {
+        matches!(self, Self::Unreachable { cause, .. } if cause.contains("certificate"))
+    }
+
     pub fn advice(&self) -> &'static str {
         match self {
             Self::Denied(_) => "see `[egress]`",
             Self::Unresolved(_) => "check the name in `base_url`, and this machine's DNS",
-            Self::Unreachable { cause, .. } if cause.contains("certificate") => {
-                "check the host's name, or set `tls.ca_file`"
-            }
+            _ if self.is_about_certificate() => "check the host's name, or set `tls.ca_file`",
             Self::Unreachable { cause, .. } if cause.contains("`egress.proxy`") => {
                 "check that proxy and what it allows, or add the host to `egress.no_proxy`"
             }

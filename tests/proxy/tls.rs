@@ -35,6 +35,8 @@ async fn a_renewed_certificate_is_served_under_load_and_a_bad_one_is_not() {
     let (agent, authority) = (Mock::agent().await, Authority::new());
     let proxy = before(&agent, &authority, "").await;
     assert_eq!(proxy.card("notes").await.json["url"], format!("{}/a2a/notes", proxy.url));
+    let untrusting = proxy.files.run_beside(&["send", "--url", &proxy.url, "--token", TOKEN, "notes", "hi"]).await;
+    assert!(untrusting.stderr.contains("SSL_CERT_FILE"), "{}", untrusting.stderr);
     let mut events = proxy.stream_as(TOKEN, "notes").await;
     let is_done = AtomicBool::new(false);
     let load = async |version| {
