@@ -6,13 +6,13 @@ from harness import load
 from harness.calls import Call
 from harness.processes import Processes
 from harness.rounds import Plan
-from harness.rows import CROWDED, PRIVATE, SHARED, Row
+from harness.rows import PRIVATE, SHARED, Row
 from harness.servers import Server
 
 
 def tables(baseline: str, plan: Plan) -> str:
     note = "The two builds are loaded at once on one core, so each makes about half of its calls."
-    return "\n\n".join([note, *(_pair(row, baseline, plan) for row in (SHARED, PRIVATE, CROWDED))])
+    return "\n\n".join([note, *(_pair(row, baseline, plan) for row in (SHARED, PRIVATE))])
 
 
 def _pair(row: Row, baseline: str, plan: Plan) -> str:
