@@ -99,7 +99,7 @@ class Reloader:
         if self._process.log.stat().st_size == self._log_size:
             return False
         self.durations_ms.append((time.perf_counter() - self._asked_at) * 1e3)
-        if not self._process.last_words().endswith("config reloaded\n"):
+        if "config reloaded" not in self._process.last_words().splitlines()[-1]:
             raise BenchError(f"the reload failed: {self._process.last_words()}")
         return True
 
