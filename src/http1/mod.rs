@@ -4,3 +4,6 @@ pub mod hop;
 mod reader;
 
 pub use reader::{BodyEnd, Framing, ReadError, Reader};
+
+/// A larger body is not worth copying to save a write.
+pub const MAX_JOINED_BYTES: usize = 16 << 10;

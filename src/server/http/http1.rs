@@ -20,14 +20,12 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::head::Head;
 use crate::access::Memory;
-use crate::http1::{BodyEnd, Framing, ReadError, Reader, hop};
+use crate::http1::{BodyEnd, Framing, MAX_JOINED_BYTES, ReadError, Reader, hop};
 
 /// A head up to this size is never refused, so that a flood does not shut out others at its address.
 pub const SMALL_HEAD_BYTES: usize = 8 << 10;
 const MAX_HEAD_BYTES: usize = 1 << 20;
 const MAX_HEADERS: usize = 256;
-/// A larger body is not worth copying to save a write.
-const MAX_JOINED_BYTES: usize = 16 << 10;
 const MAX_STRAY_BYTES: usize = 4 << 10;
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 

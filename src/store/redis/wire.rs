@@ -40,7 +40,7 @@ pub struct Operation {
 }
 
 /// What every transaction is told.
-#[derive(Clone, Serialize)]
+#[derive(Serialize)]
 pub struct Settings<'a> {
     pub host: &'a str,
     /// In seconds. It holds if Redis's clock has been set back.

@@ -229,9 +229,9 @@ impl Batch<'_> {
         is_owner: bool,
         messages: Vec<u8>,
     ) -> Result<i64> {
-        let number = self.journals.contexts.add(context_digest(key));
-        self.last_context = Some((self.holder(holder)?, key, number));
-        let values = params![number, key.0, self.holder(holder)?, is_owner, messages];
+        let (number, holder_number) = (self.journals.contexts.add(context_digest(key)), self.holder(holder)?);
+        self.last_context = Some((holder_number, key, number));
+        let values = params![number, key.0, holder_number, is_owner, messages];
         self.execute("INSERT INTO contexts VALUES (?, ?, ?, ?, ?)", values)?;
         self.charge(&holder.account, Pool::Stored, CONTEXT_BYTES + messages.len() as i64);
         Ok(number)

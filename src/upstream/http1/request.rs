@@ -12,11 +12,8 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use super::response::{Head, read_head};
 use crate::config::Address;
 use crate::egress::{AllowedAddrs, Connection, Dialer, Stream};
-use crate::http1::Reader;
+use crate::http1::{MAX_JOINED_BYTES, Reader};
 use crate::upstream::UpstreamError;
-
-/// A larger body is not worth copying to save a write.
-const MAX_JOINED_BODY_BYTES: usize = 16 << 10;
 
 pub struct Request<'a> {
     head: Vec<u8>,
@@ -59,7 +56,7 @@ impl<'a> Request<'a> {
             self.body = body;
         }
         self.head.extend_from_slice(b"\r\n");
-        if self.body.len() <= MAX_JOINED_BODY_BYTES {
+        if self.body.len() <= MAX_JOINED_BYTES {
             self.head.extend_from_slice(std::mem::take(&mut self.body));
         }
         let mut pooled = dialer.reuse(to);
