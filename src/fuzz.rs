@@ -56,7 +56,7 @@ pub fn route(data: &[u8]) {
     if let Some(crate::server::Route::Rest(_, rest)) = crate::server::Route::under("/prefix", path)
         && let Ok(route) = rest::Route::find(&method.parse().unwrap_or(Method::GET), rest, query)
     {
-        forward(&Inbound::Rest(route, body.to_owned().into()), Binding::Rest);
+        forward(&Inbound::Rest(route.into(), body.to_owned().into()), Binding::Rest);
     }
 }
 

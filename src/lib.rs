@@ -6,6 +6,7 @@
 
 mod a2a;
 mod access;
+mod boxed;
 mod catalog;
 mod cli;
 mod config;

@@ -126,6 +126,7 @@ pub struct ProtocolError {
 }
 
 impl ProtocolError {
+    #[cold]
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self { code, message: message.into() }
     }

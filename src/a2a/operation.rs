@@ -12,10 +12,9 @@ impl Version {
 
     /// Reads `Major.Minor`; the specification says that a patch number must not matter.
     pub fn parse(label: &str) -> Option<Self> {
-        let mut numbers = label.trim().split('.');
-        match (numbers.next()?, numbers.next()?) {
-            ("1", "0") => Some(Self::V1),
-            ("0", "3" | "2") => Some(Self::V03),
+        match label.trim().as_bytes() {
+            b"1.0" | [b'1', b'.', b'0', b'.', ..] => Some(Self::V1),
+            [b'0', b'.', b'3' | b'2'] | [b'0', b'.', b'3' | b'2', b'.', ..] => Some(Self::V03),
             _ => None,
         }
     }

@@ -44,11 +44,11 @@ impl Buffer {
     }
 
     /// Most bodies come as one small chunk of their declared length, which then needs no copy.
-    pub fn take_if_whole(&mut self, chunk: &Bytes) -> Option<Bytes> {
+    pub fn take_if_whole(&mut self, chunk: &mut Bytes) -> Option<Bytes> {
         let is_whole = self.is_declared && self.bytes.is_empty() && chunk.len() == self.limit;
         (is_whole && chunk.len() <= SMALL_REQUEST_BYTES).then(|| {
             self.memory.force(chunk.len());
-            std::mem::take(&mut self.memory).attach(chunk.clone())
+            std::mem::take(&mut self.memory).attach(std::mem::take(chunk))
         })
     }
 

@@ -14,7 +14,7 @@ use crate::config::{ANONYMOUS, Aliases, Caller, Config, Diagnostics, Inputs, Sou
 use crate::store::{Credential, Store};
 
 pub struct Callers {
-    by_token: HashMap<TokenHash, Arc<Identity>>,
+    by_token: foldhash::HashMap<TokenHash, Arc<Identity>>,
     /// Each enabled caller, as it is before any token is added.
     by_name: HashMap<Arc<str>, Arc<Identity>>,
     /// When the last of a caller's configured tokens expires.
@@ -51,7 +51,7 @@ impl Callers {
             let (limiter, account) = (limiters.of_caller(&name), accounts.of_caller(&name));
             Arc::new(Identity { caller: caller.clone(), name, owner, account, limiter, token, expires, jwt: None })
         };
-        let mut by_token = HashMap::new();
+        let mut by_token = foldhash::HashMap::default();
         let mut shared = HashSet::new();
         for caller in config.callers.values() {
             let tokens =

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use super::address::{ADDRESS_BUCKETS, address_bucket, subscriber};
 use super::throttle::Throttle;
+use crate::boxed::boxed;
 use crate::config::{Config, Policy, Quota, Rate};
 use crate::store::Store;
 
@@ -119,24 +120,24 @@ impl Limiter {
         for (taken, throttle) in throttles().enumerate() {
             throttle.take(bucket as usize).inspect_err(|_| give_back(taken))?;
         }
-        match &Self::shared_rates(limiters, bucket, store)[..] {
-            [] => Ok(()),
-            rates => Box::pin(store.spend(rates)).await.unwrap_or(Ok(())).inspect_err(|_| give_back(usize::MAX)),
-        }
+        let Some(rates) = Self::shared_rates(limiters, bucket, store) else { return Ok(()) };
+        boxed(|| store.spend(&rates)).await.unwrap_or(Ok(())).inspect_err(|_| give_back(usize::MAX))
     }
 
     /// Undoes [`Self::take_all`] for a request that was not made after all.
     pub async fn give_back_all(limiters: &[Arc<Self>], bucket: Bucket, store: &Store) {
         limiters.iter().flat_map(|it| &it.throttle).for_each(|throttle| throttle.give_back(bucket as usize));
-        if let rates @ [_, ..] = &Self::shared_rates(limiters, bucket, store)[..] {
-            Box::pin(store.refund(rates)).await;
+        if let Some(rates) = Self::shared_rates(limiters, bucket, store) {
+            boxed(|| store.refund(&rates)).await;
         }
     }
 
-    fn shared_rates(limiters: &[Arc<Self>], bucket: Bucket, store: &Store) -> Vec<(String, Rate)> {
+    /// `None` if the store has nothing to count.
+    #[inline]
+    fn shared_rates(limiters: &[Arc<Self>], bucket: Bucket, store: &Store) -> Option<Vec<(String, Rate)>> {
         let prefix = if bucket == Bucket::Headroom { "cancel:" } else { "" };
         let rate = |it: &Arc<Self>| Some((format!("{prefix}{}", it.name), it.throttle.as_ref()?.rate));
-        limiters.iter().filter(|_| store.is_shared()).filter_map(rate).collect()
+        store.is_shared().then(|| Vec::from_iter(limiters.iter().filter_map(rate))).filter(|rates| !rates.is_empty())
     }
 
     /// Replies to a task are counted apart, so that a full caller can still approve work.

@@ -26,6 +26,6 @@ pub use jwt::Issuers;
 pub use keyring::Keyring;
 pub use limiter::{Bucket, Limiter, Limiters, Permits};
 pub use links::{LinkTokens, link_pairing, paired_peer};
-pub use offload::{is_small, offload};
+pub use offload::{is_small, offload, on_worker};
 pub use pairing::{PairingError, Pairings, name_pairing, offer, pairing_event};
 pub use token::{TokenHash, generate_token, random_hex};

@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 
 use tokio::sync::Semaphore;
 
+use crate::boxed::boxed;
+
 /// About 2 ms of translation. Below it, changing threads costs more than it spares.
 const MAX_INLINE_BYTES: usize = 256 << 10;
 
@@ -14,14 +16,14 @@ static WORKERS: LazyLock<Semaphore> =
 
 /// Runs a job that works through this many bytes.
 pub async fn offload<T: Send + 'static>(bytes: usize, job: impl FnOnce() -> T + Send + 'static) -> T {
-    if is_small(bytes) { job() } else { Box::pin(on_worker(job)).await }
+    if is_small(bytes) { job() } else { boxed(|| on_worker(job)).await }
 }
 
 pub fn is_small(bytes: usize) -> bool {
     bytes <= MAX_INLINE_BYTES
 }
 
-pub(super) async fn on_worker<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> T {
+pub async fn on_worker<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> T {
     let permit = WORKERS.acquire().await;
     let counted = move || {
         let _permit = permit;

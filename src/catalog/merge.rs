@@ -1,7 +1,9 @@
 //! All sources' agents under one set of names.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use foldhash::HashMap;
 
 use super::{Agent, Discovery, Document, Listing, Section, listing};
 use crate::access::Limiters;

@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use url::Host;
 
 use super::Descriptor;
+use crate::boxed::boxed;
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
 /// A container's name is unknown until it starts, and should be found soon after.
@@ -81,7 +82,7 @@ impl Dns {
             Host::Ipv6(address) => Ok([(*address).into()].into()),
             // Boxed, or the lookup's state would sit in every connection's task.
             Host::Domain(name) => {
-                Box::pin(self.look_up(name)).await.map_err(|cause| Unresolved { name: name.clone(), cause })
+                boxed(|| self.look_up(name)).await.map_err(|cause| Unresolved { name: name.clone(), cause })
             }
         }
     }

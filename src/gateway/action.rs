@@ -16,7 +16,7 @@ use crate::upstream::Endpoint;
 
 pub(super) enum Action {
     /// Passes the request to the agent, and its reply or stream back.
-    Forward(Plan),
+    Forward(Box<Plan>),
     /// For an agent with `lifecycle = "proxy"`.
     Hosted(Box<HostedAction>),
     /// Answers `ListTasks` from the records.
@@ -24,10 +24,10 @@ pub(super) enum Action {
     /// SwarmClaw's `executeTask`.
     Execute(Via, Box<Execution>, Lifecycle),
     /// Manages one of the agent's webhooks, of which it knows only the relay's URL. With the `id` that the call names.
-    Webhook(Plan, Option<String>),
+    Webhook(Box<Plan>, Option<String>),
     /// Answers a question of copilot-bridge.
-    BridgeAnswer(Plan),
-    ExtendedCard(Plan),
+    BridgeAnswer(Box<Plan>),
+    ExtendedCard(Box<Plan>),
     /// A send with an `Idempotency-Key`, whose outcome is kept.
     Once(Box<Attempt>, Box<Action>),
     /// Gives the outcome of the send with this record, in place of sending again.
@@ -40,7 +40,7 @@ pub(super) enum Action {
 
 /// How a send reaches its agent.
 pub(super) enum Via {
-    Plan(Plan),
+    Plan(Box<Plan>),
     Hold(Box<HeldSend>),
 }
 
@@ -63,7 +63,7 @@ pub(super) enum HeldAction {
 }
 
 pub(super) enum HostedAction {
-    Start(Plan, Option<Registration>),
+    Start(Box<Plan>, Option<Registration>),
     /// A send that names a task.
     Continue,
     Get,
@@ -97,22 +97,18 @@ pub(super) struct CheckedRequest {
 }
 
 impl Plan {
+    /// Boxed, since it is handed on at every step.
     pub fn new(
         endpoint: Arc<Endpoint>,
         request: Request<'_>,
         refs: &RequestRefs,
         id: &Id,
-    ) -> Result<Self, ProtocolError> {
+    ) -> Result<Box<Self>, ProtocolError> {
         let (operation, drops_history) =
             (request.operation, refs.wants_no_history && !endpoint.dialect.is_like_model());
         let outbound = request.write(endpoint.dialect, endpoint.tenant.as_deref(), id)?;
-        Ok(Self {
-            endpoint,
-            operation,
-            outbound,
-            drops_history,
-            starts_task: operation.sends() && refs.task_id.is_none(),
-        })
+        let starts_task = operation.sends() && refs.task_id.is_none();
+        Ok(Box::new(Self { endpoint, operation, outbound, drops_history, starts_task }))
     }
 }
 

@@ -11,6 +11,7 @@ use http::header::{ORIGIN, VIA};
 use super::{Principal, ProxyError, Reason, cards};
 use crate::a2a::{Binding, IdMap, Inbound, MAX_HOPS, Operation, ReplyFormat, Version};
 use crate::access::{Bucket, Buffer, Identity, Limiter};
+use crate::boxed::boxed;
 use crate::catalog::Agent;
 use crate::config::{Config, Limits};
 use crate::runtime::Snapshot;
@@ -101,7 +102,7 @@ pub async fn admit(
     let agent = intent.agent.map(|name| granted_agent(snapshot, &principal, name, record)).transpose()?;
     let mut over_rate = Limiter::take_all(slice::from_ref(&identity.limiter), Bucket::Calls, store).await.err();
     if let Some((wait, operation)) = over_rate.zip(intent.operation) {
-        Box::pin(take_headroom(&identity, Some(operation), wait, store)).await?;
+        boxed(|| take_headroom(&identity, Some(operation), wait, store)).await?;
         over_rate = None;
     }
     let max_bytes = limits(&identity, agent.as_deref()).max_request_bytes;
@@ -150,7 +151,7 @@ impl Admitted {
         if let Some(wait) = self.over_rate {
             let request =
                 decoded.as_ref().ok().and_then(|it| it.inbound.read(&mut ReplyFormat::using(Binding::JsonRpc)).ok());
-            Box::pin(take_headroom(&self.identity, request.map(|it| it.operation), wait, store)).await?;
+            boxed(|| take_headroom(&self.identity, request.map(|it| it.operation), wait, store)).await?;
         }
         Ok(AdmittedCall { principal: self.principal, agent: self.agent, decoded: decoded?, approval: None })
     }

@@ -7,6 +7,7 @@ use http::header::AUTHORIZATION;
 
 use super::{ProxyError, Reason};
 use crate::access::{Account, AuthError, Identity, TokenHash};
+use crate::boxed::boxed;
 use crate::config::{Caller, Source};
 use crate::runtime::Snapshot;
 use crate::store::Store;
@@ -63,7 +64,7 @@ pub async fn authenticate(
             let hash = TokenHash::of(token);
             record.token_fingerprint = Some(hash.fingerprint());
             match callers.identify(Some(hash)) {
-                Err(AuthError::Unknown) => Box::pin(callers.identify_unlisted(token, hash, store)).await,
+                Err(AuthError::Unknown) => boxed(|| callers.identify_unlisted(token, hash, store)).await,
                 identity => identity,
             }
         }
@@ -71,7 +72,7 @@ pub async fn authenticate(
         Err(error) => Err(error),
     };
     if !identity.as_ref().is_ok_and(|identity| identity.token.is_some()) {
-        Box::pin(count_unauthenticated(snapshot, store, record)).await?;
+        boxed(|| count_unauthenticated(snapshot, store, record)).await?;
     }
     match identity {
         Ok(identity) => {

@@ -15,6 +15,7 @@ use super::translator::{Translated, Translator};
 use super::{Content, ProxyError, Reason, Relay, Response, ResponseItem, lazy_timeout, quota};
 use crate::a2a::{Binding, Code, Operation, ReplyFormat};
 use crate::access::{Account, Bucket, Buffer, Limiter};
+use crate::boxed::boxed;
 use crate::catalog::Agent;
 use crate::config::{Config, Limits};
 use crate::runtime::{CallGuard, SharedState};
@@ -111,7 +112,7 @@ impl AgentClient {
         let Answer { status, extensions, retry_after, is_unsent, body } =
             match self.exchange(plan, recorder.as_deref_mut()).await {
                 Ok(answer) => answer,
-                Err(error) => return Err(Box::pin(self.note_failure(plan, error, bucket)).await),
+                Err(error) => return Err(boxed(|| self.note_failure(plan, error, bucket)).await),
             };
         if is_unsent {
             self.count_request(plan, -1);
@@ -126,7 +127,7 @@ impl AgentClient {
             Body::Whole(frame) => {
                 let (bytes, followed) = (frame.bytes(), self.followed(plan));
                 let Translated { mut item, update, explanation } =
-                    translator.whole(frame, status, recorder.is_some() || followed.is_some()).await;
+                    translator.whole(frame, status, recorder.is_some()).await;
                 if let Err(SendError::Upstream(UpstreamError::Status { retry_after: wait, .. })) = &mut item {
                     *wait = retry_after;
                 }
@@ -143,12 +144,12 @@ impl AgentClient {
                 }
                 match (recorder, update, &item) {
                     (Some(recorder), Some(update), _) => {
-                        Box::pin(recorder.observe(update)).await.inspect_err(|_| self.reporter(plan).note_withheld())?
+                        boxed(|| recorder.observe(update)).await.inspect_err(|_| self.reporter(plan).note_withheld())?
                     }
                     (Some(recorder), _, Ok(ResponseItem::Error(error, _)))
                         if plan.operation == Operation::GetTask && error.code == Code::TASK_NOT_FOUND =>
                     {
-                        Box::pin(recorder.note_lost()).await
+                        boxed(|| recorder.note_lost()).await
                     }
                     _ => {}
                 }
@@ -215,7 +216,7 @@ impl AgentClient {
         if let Origin::Caller { shared, guard, quota: taken, .. } = &self.origin
             && quota::quotas_of(guard).next().is_some()
         {
-            let spent = Box::pin(quota::spend(guard, &shared.store)).await?;
+            let spent = boxed(|| quota::spend(guard, &shared.store)).await?;
             *taken.lock().unwrap_or_else(PoisonError::into_inner) = Some(spent);
         }
         Ok(())
@@ -229,7 +230,7 @@ impl AgentClient {
         }
         let spent = quota.lock().unwrap_or_else(PoisonError::into_inner).take();
         if let Some(spent) = spent.filter(|_| guard.outcome().requests == 0) {
-            Box::pin(shared.store.refund_quotas(spent)).await;
+            boxed(|| shared.store.refund_quotas(spent)).await;
         }
     }
 
@@ -239,7 +240,7 @@ impl AgentClient {
         guard.check(shared)?;
         match self.take_prepaid() {
             Some(bucket) => Ok(Some(bucket)),
-            None => Box::pin(take_rate(&self.agent, operation, &shared.store)).await.map(Some),
+            None => boxed(|| take_rate(&self.agent, operation, &shared.store)).await.map(Some),
         }
     }
 
@@ -262,7 +263,7 @@ impl AgentClient {
                 Origin::Operator(Errand::Probe(_)) => None,
             },
             session: session.as_deref(),
-            request_id: self.id.as_str(),
+            request_id: self.id.as_bytes(),
             proxy_id: self.config.public_url.id(),
             buffer: Buffer::for_reply(self.limits.max_response_bytes, self.account.memory()),
         };
@@ -290,11 +291,11 @@ impl AgentClient {
         }
         let mut placement = upstream.replicas.place(&upstream.dialer, &plan.endpoint, home.map(|it| &**it)).await?;
         if let Some(recorder) = recorder.filter(|recorder| recorder.home().is_none()) {
-            Box::pin(recorder.place(&placement.replica().name))
+            boxed(|| recorder.place(&placement.replica().name))
                 .await
                 .map_err(|error| SendError::Refused(error.into()))?;
             if let Some(home) = recorder.home().filter(|home| **home != placement.replica().name) {
-                placement = Box::pin(upstream.replicas.place(&upstream.dialer, &plan.endpoint, Some(home))).await?;
+                placement = boxed(|| upstream.replicas.place(&upstream.dialer, &plan.endpoint, Some(home))).await?;
             }
         }
         let (Origin::Caller { shared, guard, .. }, None) = (&self.origin, first.and_then(|first| first.get())) else {
@@ -356,7 +357,7 @@ impl AgentClient {
 pub(super) async fn take_rate(agent: &Agent, operation: Operation, store: &Store) -> Result<Bucket, ProxyError> {
     let take = async |bucket| Limiter::take_all(&agent.limiters, bucket, store).await.map(|()| bucket);
     let taken = match take(Bucket::Calls).await {
-        Err(_) if operation == Operation::CancelTask => Box::pin(take(Bucket::Headroom)).await,
+        Err(_) if operation == Operation::CancelTask => boxed(|| take(Bucket::Headroom)).await,
         taken => taken,
     };
     taken.map_err(|wait| ProxyError::new(Reason::RateLimited, "this agent is over its rate limit").retry_after(wait))

@@ -10,7 +10,8 @@ use super::admit::{AdmittedCall, granted_agent, limits};
 use super::parse::{Parsed, Parser, Step};
 use super::{Addressee, Principal, ProxyError, Reason};
 use crate::a2a::{Code, Operation, ProtocolError, ReplyFormat, Version};
-use crate::access::{AuthError, Identity, Overflow, offload};
+use crate::access::{AuthError, Identity, Overflow, is_small, on_worker};
+use crate::boxed::boxed;
 use crate::catalog::Agent;
 use crate::config::Limits;
 use crate::egress::check_webhook;
@@ -55,7 +56,7 @@ pub async fn decide(
     let (principal, agent, decoded, approval) = call.into_parts();
     let agent = match agent {
         Some(agent) => agent,
-        None => Box::pin(find_agent(snapshot, store, &principal, &decoded.addressee, record)).await?,
+        None => boxed(|| find_agent(snapshot, store, &principal, &decoded.addressee, record)).await?,
     };
     let (identity, config) = (principal.identity()?.clone(), snapshot.setup.config.clone());
     let holds_for = config.approvals_for(&identity.caller.name, &agent.name).map(|rule| rule.timeout).min();
@@ -76,7 +77,11 @@ pub async fn decide(
     let (mut inbound, mut memory) = (decoded.inbound, identity.account.memory());
     let parsed = loop {
         let step;
-        (step, parser) = offload(inbound.body().len(), move || (parser.parse(inbound, memory), parser)).await;
+        if is_small(inbound.body().len()) {
+            step = parser.parse(inbound, memory);
+        } else {
+            (step, parser) = boxed(|| on_worker(move || (parser.parse(inbound, memory), parser))).await;
+        }
         *format = parser.format.clone();
         let refs;
         (inbound, refs, memory) = match step {
@@ -84,7 +89,7 @@ pub async fn decide(
             Ok(Step::Done(parsed)) => break Ok(parsed),
             Err(error) => break Err(error),
         };
-        parser.mappings = Some(Arc::new(Box::pin(Mappings::find(store, &parser.agent, &identity, &refs)).await?));
+        parser.mappings = Some(Arc::new(boxed(|| Mappings::find(store, &parser.agent, &identity, &refs)).await?));
     };
     let Parser { agent, mappings, .. } = parser;
     record.operation = format.operation.map_or(record.operation, Operation::name);
@@ -99,11 +104,11 @@ pub async fn decide(
         || webhook.is_some()
         || action.as_ref().is_ok_and(Action::needs_records)
     {
-        true => Some(Box::new(Box::pin(check_ownership(store, &agent, &identity, &request)).await?)),
+        true => Some(Box::new(boxed(|| check_ownership(store, &agent, &identity, &request)).await?)),
         false => None,
     };
     for url in &request.refs.webhook_urls {
-        Box::pin(check_webhook_url(snapshot, &identity, url)).await?;
+        boxed(|| check_webhook_url(snapshot, &identity, url)).await?;
     }
     let action = match &mappings {
         Some(mappings) => with_hold(action?, request.operation, mappings, ownership.as_deref()),
@@ -177,7 +182,7 @@ fn bad_version(headers: &HeaderMap, query: Option<&str>) -> Option<ProtocolError
     let in_headers = headers.get_all(&A2A_VERSION).into_iter().map(|value| value.to_str().unwrap_or("?"));
     let pairs = query.into_iter().flat_map(|query| query.split('&')).filter_map(|pair| pair.split_once('='));
     let mut labels = in_headers.chain(pairs.filter(|(key, _)| A2A_VERSION == *key).map(|(_, value)| value));
-    let label = labels.find(|label| !label.trim().is_empty() && Version::parse(label).is_none())?;
+    let label = labels.find(|label| Version::parse(label).is_none() && !label.trim().is_empty())?;
     Some(ProtocolError::new(
         Code::VERSION_NOT_SUPPORTED,
         format!("A2A version `{label:.16}` is not supported; use 1.0 or 0.3"),
@@ -209,7 +214,7 @@ fn check_scope(identity: &Identity, operation: Operation) -> Result<(), ProxyErr
         }
         None => format!("this caller lacks the scope `{}`", if operation.acts() { "act" } else { "read" }),
     };
-    Err(ProxyError { missing_scope: missing_scope.map(Into::into), ..ProxyError::new(Reason::ScopeMissing, message) })
+    Err(ProxyError::new(Reason::ScopeMissing, message).missing_scope(missing_scope))
 }
 
 /// A2A has a missing capability named before a missing task. Cards understate, so it refuses no call by itself.
@@ -237,8 +242,11 @@ async fn check_webhook_url(snapshot: &Snapshot, identity: &Identity, url: &str) 
         return Ok(());
     }
     let dialer = &snapshot.setup.network.webhooks;
-    check_webhook(url, &dialer.guard, &dialer.dns).await.map_err(|error| ProxyError {
-        detail: error.source().map(ToString::to_string),
-        ..ProxyError::new(Reason::WebhookDenied, format!("the webhook URL is refused: {error}"))
+    check_webhook(url, &dialer.guard, &dialer.dns).await.map_err(|error| {
+        let refusal = ProxyError::new(Reason::WebhookDenied, format!("the webhook URL is refused: {error}"));
+        match error.source() {
+            Some(cause) => refusal.detail(cause),
+            None => refusal,
+        }
     })
 }

@@ -1,5 +1,6 @@
 //! Every way in which the proxy says no, and the code and label of each.
 
+use std::ops::Deref;
 use std::time::Duration;
 
 use serde_json::json;
@@ -103,8 +104,12 @@ impl Reason {
     }
 }
 
+/// Boxed, so that the result of each step stays small.
 #[derive(Debug)]
-pub struct ProxyError {
+pub struct ProxyError(Box<ErrorFields>);
+
+#[derive(Debug)]
+pub struct ErrorFields {
     pub reason: Reason,
     /// For the caller. It names no upstream address.
     pub message: String,
@@ -116,8 +121,10 @@ pub struct ProxyError {
 }
 
 impl ProxyError {
+    #[cold]
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into(), detail: None, retry_after: None, missing_scope: None }
+        let message = message.into();
+        Self(Box::new(ErrorFields { reason, message, detail: None, retry_after: None, missing_scope: None }))
     }
 
     /// One answer for an agent that is unknown, unpublished or hidden from this caller.
@@ -131,13 +138,31 @@ impl ProxyError {
     }
 
     #[must_use]
-    pub fn detail(self, detail: impl ToString) -> Self {
-        Self { detail: Some(detail.to_string()), ..self }
+    pub fn detail(mut self, detail: impl ToString) -> Self {
+        self.0.detail = Some(detail.to_string());
+        self
     }
 
     #[must_use]
-    pub fn retry_after(self, wait: Duration) -> Self {
-        Self { retry_after: Some(wait), ..self }
+    pub fn retry_after(mut self, wait: impl Into<Option<Duration>>) -> Self {
+        self.0.retry_after = wait.into();
+        self
+    }
+
+    #[must_use]
+    pub fn reworded(mut self, message: String) -> Self {
+        self.0.message = message;
+        self
+    }
+
+    #[must_use]
+    pub fn missing_scope(mut self, scope: Option<&str>) -> Self {
+        self.0.missing_scope = scope.map(Into::into);
+        self
+    }
+
+    pub fn into_fields(self) -> ErrorFields {
+        *self.0
     }
 
     /// Whether the call has failed for want of a way to its agent, with nothing sent or held before that.
@@ -155,13 +180,23 @@ impl ProxyError {
     }
 }
 
+impl Deref for ProxyError {
+    type Target = ErrorFields;
+
+    fn deref(&self) -> &ErrorFields {
+        &self.0
+    }
+}
+
 impl From<ProtocolError> for ProxyError {
+    #[cold]
     fn from(fault: ProtocolError) -> Self {
         Self::new(Reason::Protocol(fault.code), fault.message)
     }
 }
 
 impl From<AuthError> for ProxyError {
+    #[cold]
     fn from(error: AuthError) -> Self {
         let message = match error {
             AuthError::Tokenless => "this needs a token, sent as `Authorization: Bearer TOKEN`",
@@ -179,6 +214,7 @@ impl From<AuthError> for ProxyError {
 
 /// Of a request's body.
 impl From<Overflow> for ProxyError {
+    #[cold]
     fn from(overflow: Overflow) -> Self {
         let message = format!("the body is refused: {overflow}");
         match overflow {
@@ -190,6 +226,7 @@ impl From<Overflow> for ProxyError {
 }
 
 impl From<OwnershipError> for ProxyError {
+    #[cold]
     fn from(error: OwnershipError) -> Self {
         let reason = match error {
             OwnershipError::NoSuchTask => Reason::Protocol(Code::TASK_NOT_FOUND),
@@ -203,6 +240,7 @@ impl From<OwnershipError> for ProxyError {
 }
 
 impl From<Unavailable> for ProxyError {
+    #[cold]
     fn from(cause: Unavailable) -> Self {
         let error = Self::new(Reason::StateUnavailable, "the proxy cannot use its task records; the call was not sent");
         error.detail(cause).retry_after(Duration::from_secs(1))
@@ -210,6 +248,7 @@ impl From<Unavailable> for ProxyError {
 }
 
 impl From<NoRoom> for ProxyError {
+    #[cold]
     fn from(error: NoRoom) -> Self {
         match error {
             NoRoom::OverShare => Self::new(Reason::OverShare, format!("{error}; the call was not sent"))
@@ -220,6 +259,7 @@ impl From<NoRoom> for ProxyError {
 }
 
 impl From<AttemptError> for ProxyError {
+    #[cold]
     fn from(error: AttemptError) -> Self {
         match error {
             AttemptError::Conflict => Self::new(Reason::IdempotencyConflict, error.to_string()),
@@ -229,16 +269,18 @@ impl From<AttemptError> for ProxyError {
 }
 
 impl From<Stopped> for ProxyError {
+    #[cold]
     fn from(stopped: Stopped) -> Self {
         Self::new(Reason::Stopped, stopped.to_string())
     }
 }
 
 impl From<LoadError> for ProxyError {
+    #[cold]
     fn from(error: LoadError) -> Self {
         match error {
             LoadError::Overflow(overflow) => {
-                Self { message: format!("the result cannot be read now: {overflow}"), ..overflow.into() }
+                Self::from(overflow).reworded(format!("the result cannot be read now: {overflow}"))
             }
             LoadError::Unavailable(cause) => cause.into(),
         }
@@ -246,12 +288,14 @@ impl From<LoadError> for ProxyError {
 }
 
 impl From<SearchesWaiting> for ProxyError {
+    #[cold]
     fn from(error: SearchesWaiting) -> Self {
         Self::new(Reason::OverShare, error.to_string()).retry_after(Duration::from_secs(1))
     }
 }
 
 impl From<Revocation> for ProxyError {
+    #[cold]
     fn from(revocation: Revocation) -> Self {
         let reason = match revocation {
             Revocation::Stopped(_) => Reason::Stopped,
@@ -267,6 +311,7 @@ impl From<Revocation> for ProxyError {
 
 /// The message says whether the call may have run, since that decides whether to send it again.
 impl From<UpstreamError> for ProxyError {
+    #[cold]
     fn from(cause: UpstreamError) -> Self {
         let unsent = |reason, what| Self::new(reason, format!("{what}; the call was not sent"));
         let unknown = |reason| Self::new(reason, format!("the agent failed: {cause}; the call may have run"));
@@ -299,7 +344,7 @@ impl From<UpstreamError> for ProxyError {
                 413 => Self::new(Reason::BodyTooLarge, "the agent refused the body as too large"),
                 429 => Self::new(Reason::UpstreamBusy, "the agent is over its own rate limit")
                     .retry_after(retry_after.unwrap_or(Duration::from_secs(1))),
-                _ => Self { retry_after: *retry_after, ..unknown(Reason::UpstreamInvalid) },
+                _ => unknown(Reason::UpstreamInvalid).retry_after(*retry_after),
             },
         };
         error.detail(cause)

@@ -34,7 +34,6 @@ pub(super) struct Parser {
     pub mappings: Option<Arc<Mappings>>,
 }
 
-#[expect(clippy::large_enum_variant, reason = "the large one is that of every call")]
 pub(super) enum Step {
     Done(Parsed),
     /// It names ids of the proxy's, and is to be parsed again once they have been looked up.
@@ -231,7 +230,7 @@ impl Parser {
         WebhookForm { version, ids: self.format.ids.clone() }
     }
 
-    fn plan(&self, mut request: Request<'_>, refs: &RequestRefs, always_waits: bool) -> Result<Plan, ProxyError> {
+    fn plan(&self, mut request: Request<'_>, refs: &RequestRefs, always_waits: bool) -> Result<Box<Plan>, ProxyError> {
         let endpoint = self
             .agent
             .endpoint_for(self.format.dialect)

@@ -64,7 +64,7 @@ async fn ask(agent: &Arc<Agent>, replica: &Arc<str>, setup: &Setup) -> Result<()
         LIMITS,
     );
     match client
-        .send(&plan.map_err(|error| (error.message, WRONG_PLACE))?, &format, &mut None)
+        .send(&*plan.map_err(|error| (error.message, WRONG_PLACE))?, &format, &mut None)
         .await
         .map(|it| it.content)
     {

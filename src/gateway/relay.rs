@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use pingora_timeout::timeout;
+use tokio::time::timeout;
 
 use super::events::{EventTranslator, Items};
 use super::report::Reporter;

@@ -1,7 +1,7 @@
 //! Step 4: takes everything that the call needs, or else nothing.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use super::action::{Action, CheckedRequest};
 use super::client::{AgentClient, take_rate};
@@ -9,6 +9,7 @@ use super::decide::Decision;
 use super::{ProxyError, Reason};
 use crate::a2a::{Operation, ProtocolError};
 use crate::access::{Identity, Limiter, Permits, TokenHash};
+use crate::boxed::boxed;
 use crate::catalog::Agent;
 use crate::runtime::{CallGuard, Epoch, SendLog, SharedState, Snapshot};
 use crate::store::{MessageDigest, RepeatBy, Sender, Store, TaskId};
@@ -58,12 +59,12 @@ pub async fn reserve(
     } = decision;
     let (store, operation) = (&shared.store, request.operation);
     if operation.sends() && !shared.stops.are_known() {
-        Box::pin(shared.read_stops()).await?;
+        boxed(|| shared.read_stops()).await?;
     }
     shared.stops.check(&identity, &agent.name, operation)?;
     // A repeat takes nothing: its first send has.
     if let Some(repeated) = attempt.as_ref().filter(|it| shared.attempts.may_repeat(it))
-        && let Some(first) = Box::pin(shared.attempts.first(repeated, &identity, &agent)).await?
+        && let Some(first) = boxed(|| shared.attempts.first(repeated, &identity, &agent)).await?
     {
         (action, ownership, attempt) = (Action::Repeat(Box::new(first)), None, None);
     }
@@ -71,13 +72,13 @@ pub async fn reserve(
         store: store.clone(),
         identity: identity.clone(),
         agent: agent.name.clone(),
-        at: chrono::Utc::now().timestamp_millis(),
+        at: UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64,
         sender: Sender { request_id: id.to_bytes(), token: identity.token.map(TokenHash::fingerprint), held_as },
         is_recorded: ownership.is_some() && !action.hides_task(),
         starts_task: request.refs.task_id.is_none(),
     });
     let mut recorder = match ownership {
-        Some(ownership) => Some(Box::pin(open_recorder(store, ownership, webhook, &identity, &request)).await?),
+        Some(ownership) => Some(boxed(|| open_recorder(store, ownership, webhook, &identity, &request)).await?),
         None => None,
     };
     recorder.iter_mut().for_each(|recorder| recorder.sent = send.as_ref().map(|it| (it.at, it.sender)));
@@ -86,7 +87,7 @@ pub async fn reserve(
         action = Action::Once(Box::new(keyed), Box::new(action));
     }
     for mapping in mappings.iter().flat_map(|mappings| &mappings.stale) {
-        Box::pin(store.renew(mapping)).await;
+        boxed(|| store.renew(mapping)).await;
     }
     let permits = if action.takes_permits() { take_concurrency(&identity, &agent, &request)? } else { Permits::new() };
     let prepaid = match action.plan() {
@@ -102,7 +103,7 @@ pub async fn reserve(
             client.take_quota().await?;
         }
         if let Some(recorder) = &mut recorder {
-            Box::pin(recorder.claim()).await?;
+            boxed(|| recorder.claim()).await?;
         }
         Ok(())
     };
@@ -143,7 +144,7 @@ impl Call {
     /// Gives back what no request has used, and with `is_refused` the claims that the agent has no memory of.
     pub async fn give_back(&mut self, is_refused: bool) {
         if let Some(recorder) = self.recorder.as_mut().filter(|_| is_refused) {
-            Box::pin(recorder.release()).await;
+            boxed(|| recorder.release()).await;
         }
         self.client.refund().await;
     }

@@ -1,5 +1,6 @@
 //! What a caller is to get: one item, or a stream of them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -12,11 +13,11 @@ pub struct Response {
     /// The agent's, which holds only for what passes as it was written.
     pub status: StatusCode,
     /// The extensions that the agent says it used.
-    pub extensions: Option<HeaderValue>,
+    pub extensions: Option<Box<HeaderValue>>,
     pub retry_after: Option<Duration>,
     pub content: Content,
     /// The id of the task that a send was answered with, if it has neither ended nor asked.
-    pub(super) unsettled: Option<String>,
+    pub(super) unsettled: Option<Arc<str>>,
     /// Work that goes on after the caller has been answered.
     pub(super) rest: Option<BoxFuture<'static, ()>>,
 }

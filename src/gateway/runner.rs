@@ -12,6 +12,7 @@ use super::action::Action;
 use super::actions::{act, keep_outcome};
 use super::{Content, ProxyError, Relay, Reserved, Response};
 use crate::a2a::ReplyFormat;
+use crate::boxed::boxed;
 use crate::runtime::{CallGuard, SharedState};
 use crate::tasks::{Attempt, Run};
 
@@ -26,7 +27,7 @@ pub async fn run(
     let guard = call.guard.clone();
     // The first one's caller may have been seen to leave only while this one was being reserved.
     if let Some(repeated) = attempt.as_ref().filter(|it| shared.attempts.has_left_here(it))
-        && let Ok(Some(first)) = Box::pin(shared.attempts.first(repeated, &guard.identity, &guard.agent)).await
+        && let Ok(Some(first)) = boxed(|| shared.attempts.first(repeated, &guard.identity, &guard.agent)).await
     {
         call.give_back(true).await;
         (action, attempt) = (Action::Repeat(Box::new(first)), None);
@@ -45,7 +46,7 @@ pub async fn run(
         revocation = guard.revoked(shared) => Some(Err(revocation.into())),
         mut outcome = &mut work => {
             if attempt.is_some() && caller_left.as_mut().now_or_never().is_some() {
-                Box::pin(leave(shared, guard, attempt.as_ref(), format, ready(outcome))).await;
+                boxed(|| leave(shared, guard, attempt.as_ref(), format, ready(outcome))).await;
                 return None;
             }
             if let Ok(response) = &mut outcome {
@@ -61,7 +62,7 @@ pub async fn run(
     // A caller who has left may send again. Otherwise, dropping the work closes the connection to the agent.
     let attempt = attempt.filter(|_| told.is_none());
     if must_finish || attempt.is_some() {
-        Box::pin(leave(shared, guard, attempt.as_ref(), format, work)).await;
+        boxed(|| leave(shared, guard, attempt.as_ref(), format, work)).await;
     }
     told
 }
@@ -77,7 +78,7 @@ pub async fn end_stream(
     let attempt = relay.attempt.take().filter(|_| has_caller_left && !relay.only_lingers());
     if attempt.is_some() || relay.run.is_some() || relay.awaits_task() {
         let rest = ready(Ok(Response::of(Content::Stream(relay))));
-        Box::pin(leave(shared, guard, attempt.as_deref(), format, rest)).await;
+        boxed(|| leave(shared, guard, attempt.as_deref(), format, rest)).await;
     }
 }
 

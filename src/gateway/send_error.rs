@@ -40,18 +40,21 @@ impl SendError {
 }
 
 impl From<UpstreamError> for SendError {
+    #[cold]
     fn from(error: UpstreamError) -> Self {
         Self::Upstream(error)
     }
 }
 
 impl From<Withheld> for SendError {
+    #[cold]
     fn from(withheld: Withheld) -> Self {
         Self::Withheld(withheld)
     }
 }
 
 impl From<SendError> for ProxyError {
+    #[cold]
     fn from(error: SendError) -> Self {
         match error {
             SendError::Refused(error) => error,

@@ -4,8 +4,10 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use futures_util::future::poll_immediate;
-use pingora_timeout::{Elapsed, timeout};
-use tokio::time::{Instant, Sleep, sleep_until};
+use tokio::time::error::Elapsed;
+use tokio::time::{Instant, Sleep, sleep_until, timeout};
+
+use crate::boxed::boxed;
 
 /// For a wait that is begun again and again. It stays set for an earlier wait, and is moved only when it fires too soon. Setting and
 /// clearing a timer for each event of a stream would cost more than parsing the event.
@@ -25,12 +27,12 @@ impl IdleTimer {
 }
 
 /// For work that seldom has to wait: only then is the clock read.
-pub async fn lazy_timeout<F: Future>(
+pub async fn lazy_timeout<F: Future + Send>(
     limit: impl FnOnce() -> Duration,
     mut work: Pin<&mut F>,
 ) -> Result<F::Output, Elapsed> {
     match poll_immediate(work.as_mut()).await {
         Some(output) => Ok(output),
-        None => timeout(limit(), work).await,
+        None => boxed(|| timeout(limit(), work)).await,
     }
 }

@@ -9,9 +9,7 @@ use http::StatusCode;
 use super::action::Plan;
 use super::send_error::SendError;
 use crate::a2a::json::{Json, Object};
-use crate::a2a::{
-    Binding, Dialect, Error, Operation, Reply, ReplyFormat, State, TaskUpdate, repair, sse, write_result,
-};
+use crate::a2a::{Binding, Dialect, Error, Operation, Reply, ReplyFormat, TaskUpdate, repair, sse, write_result};
 use crate::access::{Account, offload};
 use crate::tasks::{redact, redact_error};
 use crate::upstream::{Frame, UpstreamError};
@@ -40,7 +38,7 @@ pub(super) struct Translator {
 /// A reply that is not a stream.
 pub(super) struct Translated {
     pub item: Result<ResponseItem, SendError>,
-    /// What it shows of its task, if that is wanted or the task goes on.
+    /// What it shows of its task.
     pub update: Option<TaskUpdate>,
     /// What it says, if it is no A2A.
     pub explanation: Option<String>,
@@ -56,7 +54,7 @@ impl ResponseItem {
         }
     }
 
-    pub fn task_id(&self, format: &ReplyFormat) -> Option<String> {
+    pub fn task_id(&self, format: &ReplyFormat) -> Option<Arc<str>> {
         Reply::new(format.dialect, format.operation?, &self.bytes()?).ok()?.task_update()?.task_id
     }
 }
@@ -78,7 +76,7 @@ impl Translator {
         }
     }
 
-    pub async fn whole(self, frame: Frame, status: StatusCode, wants_update: bool) -> Translated {
+    pub async fn whole(self, frame: Frame, status: StatusCode, is_recorded: bool) -> Translated {
         offload(frame.bytes(), move || {
             let (mut update, mut explanation) = (None, None);
             let item = data_of(self.redact(frame)).and_then(|data| {
@@ -87,8 +85,7 @@ impl Translator {
                     Err(error) => return Ok(error),
                 };
                 let item = self.read(&bytes, status, |result, is_correct| {
-                    let goes_on = result.object("task").and_then(State::of).is_some_and(|state| !state.is_settled());
-                    update = (wants_update || goes_on).then(|| TaskUpdate::of(&result));
+                    update = Some(if is_recorded { TaskUpdate::of(&result) } else { TaskUpdate::untimed(&result) });
                     if is_correct { Ok(ResponseItem::Result(bytes.clone())) } else { self.write(result, true) }
                 });
                 item.map(|item| item.unwrap_or_else(|error| error)).or_else(|error| {

@@ -9,7 +9,7 @@ use std::mem::{MaybeUninit, take};
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 
-use bytes::{Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use httparse::Status;
 use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
 
@@ -81,7 +81,7 @@ impl Reader {
     }
 
     pub fn skip(&mut self, bytes: usize) {
-        drop(self.unread.split_to(bytes));
+        self.unread.advance(bytes);
     }
 
     pub fn begin_body(&mut self, framing: Framing, otherwise: BodyEnd) {

@@ -87,7 +87,7 @@ impl CallGuard {
     pub fn report(&self, record: &mut AccessRecord) {
         let mut outcome = self.outcome();
         outcome.failure = record.refusal.or(outcome.failure);
-        (record.task_id, record.was_sent) = (outcome.shown_id().map(Into::into), outcome.requests > 0);
+        (record.task_id, record.was_sent) = (outcome.shown_id(), outcome.requests > 0);
         record.state = (record.was_sent || outcome.state.is_some()).then(|| outcome.state_label());
     }
 

@@ -1,5 +1,7 @@
 //! What has become of a call so far, for the log, the history and the usage.
 
+use std::sync::Arc;
+
 use crate::a2a::{State, TaskUpdate};
 
 /// An agent chooses its ids, and the log and the history are to stay small.
@@ -9,7 +11,7 @@ const MAX_ID_BYTES: usize = 256;
 pub struct CallOutcome {
     /// Of a send: how many of its requests may have reached the agent.
     pub requests: u8,
-    pub task_id: Option<String>,
+    pub task_id: Option<Arc<str>>,
     pub context_id: Option<String>,
     pub state: Option<State>,
     /// The label of the last error, unless a result has come since.
@@ -28,8 +30,9 @@ impl CallOutcome {
         (self.state, self.failure) = (update.state.or(self.state), None);
     }
 
-    pub fn shown_id(&self) -> Option<&str> {
-        self.task_id.as_ref().map(|id| &id[..id.floor_char_boundary(MAX_ID_BYTES)])
+    pub fn shown_id(&self) -> Option<Arc<str>> {
+        let id = self.task_id.as_ref()?;
+        Some(if id.len() <= MAX_ID_BYTES { id.clone() } else { id[..id.floor_char_boundary(MAX_ID_BYTES)].into() })
     }
 
     /// Whether the agent has heard of the call, or is going to.

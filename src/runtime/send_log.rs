@@ -32,7 +32,7 @@ impl SendLog {
         let Identity { name, caller, .. } = &*self.identity;
         let cancellation = if self.is_recorded { Cancellation::Waiting } else { Cancellation::Unrecorded };
         for stop in stops.iter().filter(|it| it.selector.has(name, &self.agent, &caller.aliases)) {
-            let send = Stop::name_send(&self.agent, name, outcome.shown_id(), self.sender);
+            let send = Stop::name_send(&self.agent, name, outcome.shown_id().as_deref(), self.sender);
             self.store.note_open_send(stop, send, cancellation);
         }
     }
@@ -55,7 +55,7 @@ impl SendLog {
                 sender: self.sender,
                 caller: &self.identity.name,
                 agent: &self.agent,
-                task_id: outcome.shown_id(),
+                task_id: outcome.shown_id().as_deref(),
                 state: outcome.state_label(),
                 reason: outcome.failure,
             });

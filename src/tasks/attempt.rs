@@ -49,10 +49,17 @@ pub struct Attempts {
 /// The sends whose callers have left, so that with a state file the others cost no read.
 #[derive(Default)]
 struct Left {
-    /// By the record's id and owner: until when, in seconds.
-    records: BTreeMap<(String, Arc<str>), i64>,
+    /// By the send's name, and its record's id and owner: until when, in seconds.
+    records: BTreeMap<(Fingerprint, String, Arc<str>), i64>,
     /// Until then some are missing from it.
     overflows_until: i64,
+}
+
+impl Left {
+    fn key(record: &Task) -> (Fingerprint, String, Arc<str>) {
+        let name = hex::decode(&*record.id).ok().and_then(|id| id.first_chunk().copied());
+        (name.unwrap_or_default(), record.id.to_string(), record.holder.owner.clone())
+    }
 }
 
 impl Attempt {
@@ -117,13 +124,10 @@ impl Attempts {
     /// Whether a send with its `messageId` may have lost its caller at this process.
     pub fn has_left_here(&self, attempt: &Attempt) -> bool {
         let left = self.left();
-        if left.records.is_empty() {
-            return false;
-        }
-        let (name, now) = (hex::encode(attempt.name), Utc::now().timestamp());
-        let mut named =
-            left.records.range((name.clone(), "".into())..).take_while(|((id, _), _)| id.starts_with(&name));
-        now < left.overflows_until || named.any(|(_, until)| now < *until)
+        let later = left.records.range((attempt.name, String::new(), Arc::default())..);
+        let named = later.take_while(|((name, ..), _)| *name == attempt.name).map(|(_, until)| *until);
+        let until = named.fold(left.overflows_until, i64::max);
+        until > 0 && Utc::now().timestamp() < until
     }
 
     /// The record of the send that this one repeats, if there is one.
@@ -172,7 +176,7 @@ impl Attempts {
     /// stays, for repeats that are waiting beside this one.
     pub async fn note_collected(&self, first: &Task) {
         if RepeatBy::of(&first.holder.agent) == Some(RepeatBy::Message) {
-            self.left().records.remove(&(first.id.to_string(), first.holder.owner.clone()));
+            self.left().records.remove(&Left::key(first));
             self.store
                 .update(Task { state: State::UNSPECIFIED, messages: vec![RepeatBy::COLLECTED], ..first.clone() })
                 .await;
@@ -187,7 +191,7 @@ impl Attempts {
             left.records.retain(|_, until| now < *until);
         }
         match left.records.len() < MAX_LEFT {
-            true => drop(left.records.insert((record.id.to_string(), record.holder.owner.clone()), until)),
+            true => drop(left.records.insert(Left::key(record), until)),
             false => left.overflows_until = until,
         }
     }

@@ -23,6 +23,10 @@ impl RequestId {
         bytes
     }
 
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
     pub fn as_str(&self) -> &str {
         str::from_utf8(&self.0).expect("hex digits are ASCII")
     }
@@ -40,7 +44,7 @@ pub struct AccessRecord {
     pub operation: &'static str,
     pub status: u16,
     /// The task that the call named or was answered with, and its state as last seen.
-    pub task_id: Option<String>,
+    pub task_id: Option<Arc<str>>,
     pub state: Option<&'static str>,
     /// It is a send that may have reached its agent.
     pub was_sent: bool,

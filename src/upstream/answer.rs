@@ -15,7 +15,7 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 pub struct Answer {
     pub status: StatusCode,
     /// The extensions that the agent says it used.
-    pub extensions: Option<HeaderValue>,
+    pub extensions: Option<Box<HeaderValue>>,
     pub retry_after: Option<Duration>,
     /// It is a linked peer's refusal, and the agent has not heard of the call.
     pub is_unsent: bool,

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::replica::{Load, Replica};
 use super::{Endpoint, UpstreamError};
 use crate::a2a::Dialect;
+use crate::boxed::boxed;
 use crate::config::{Addresses, MAX_REPLICAS, Origin};
 use crate::egress::{AllowedAddrs, DialError, Dialer, Stream};
 
@@ -102,7 +103,7 @@ impl Replicas {
                 destination: dialer.resolve_allowed(endpoint.address.origin()).await?,
                 load: Load::on(only),
             }),
-            None => Box::pin(self.place_among_many(dialer, endpoint.dialect, home)).await,
+            None => boxed(|| self.place_among_many(dialer, endpoint.dialect, home)).await,
         }
     }
 

@@ -81,12 +81,14 @@ impl UpstreamError {
 }
 
 impl From<ReadError> for UpstreamError {
+    #[cold]
     fn from(error: ReadError) -> Self {
         if error == ReadError::CutOff { Self::CutOff } else { Self::Malformed("not valid HTTP/1.1") }
     }
 }
 
 impl From<link::SendError> for UpstreamError {
+    #[cold]
     fn from(error: link::SendError) -> Self {
         if let link::SendError::CutOff = error { Self::CutOff } else { Self::NoLink(error.to_string()) }
     }

@@ -84,7 +84,9 @@ impl Upstream {
             if known.is_some() {
                 credentials.note(response.head.status);
             }
-            let keep = |value: &Option<HeaderValue>| value.clone().filter(|value| value.len() <= MAX_VALIDATOR_BYTES);
+            let keep = |value: &Option<Box<HeaderValue>>| {
+                value.as_deref().cloned().filter(|value| value.len() <= MAX_VALIDATOR_BYTES)
+            };
             let validators =
                 Validators { etag: keep(&response.head.etag), last_modified: keep(&response.head.last_modified) };
             match response.head.status {

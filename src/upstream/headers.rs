@@ -14,12 +14,12 @@ const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
 const EXTENSIONS: HeaderName = HeaderName::from_static("a2a-extensions");
 
 #[derive(Clone, Default)]
-pub struct CallerHeaders(HeaderMap);
+pub struct CallerHeaders(Vec<(HeaderName, HeaderValue)>);
 
 impl CallerHeaders {
     /// The proxy's own `span` takes the place of the caller's.
     pub fn pick(headers: &HeaderMap, upstream: &Upstream, span: Option<&Span>) -> Self {
-        let mut picked = HeaderMap::new();
+        let mut picked = Vec::new();
         for (name, value) in headers {
             let passed_as = match name.as_str() {
                 "a2a-extensions" | "x-a2a-extensions" => EXTENSIONS,
@@ -27,16 +27,17 @@ impl CallerHeaders {
                 _ => continue,
             };
             if !headers.get_all(CONNECTION).iter().any(|options| hop::is_named(options.as_bytes(), name.as_str())) {
-                picked.append(passed_as, value.clone());
+                picked.push((passed_as, value.clone()));
             }
         }
         let span = span.filter(|_| upstream.passed_headers.contains(&TRACEPARENT));
         if let Some(traceparent) = span.and_then(|span| HeaderValue::try_from(span.traceparent()).ok()) {
-            picked.insert(TRACEPARENT, traceparent);
+            picked.retain(|(name, _)| name != TRACEPARENT);
+            picked.push((TRACEPARENT, traceparent));
         }
         // It belongs to a trace that the proxy does not continue.
         if span.is_some_and(Span::is_root) {
-            picked.remove(TRACESTATE);
+            picked.retain(|(name, _)| name != TRACESTATE);
         }
         Self(picked)
     }

@@ -5,6 +5,7 @@ use bytes::Bytes;
 use super::http1::response::Head;
 use super::{UpstreamError, http1};
 use crate::access::{Buffer, Overflow, offload};
+use crate::boxed::boxed;
 use crate::link;
 
 /// Then the thread's other calls get a turn. Tokio alone would let a fast sender keep it for 8 MiB.
@@ -59,10 +60,10 @@ impl Response {
             buffer.expect(length)?;
         }
         let body = loop {
-            match self.chunk().await? {
-                Some(chunk) if let Some(body) = buffer.take_if_whole(&chunk) => break body,
-                Some(chunk) => buffer.extend(&chunk)?,
-                None => break buffer.freeze(),
+            let Some(mut chunk) = self.chunk().await? else { break buffer.freeze() };
+            match buffer.take_if_whole(&mut chunk) {
+                Some(body) => break body,
+                None => buffer.extend(&chunk)?,
             }
         };
         if let Wire::Link(reply) = &mut self.wire {
@@ -73,7 +74,7 @@ impl Response {
         match (body, decoded) {
             (body, None) => Ok(body),
             (body, Some(decoded)) => {
-                Box::pin(offload(body.len() * MAX_GZIP_RATIO, move || inflate(&body, decoded))).await
+                boxed(|| offload(body.len() * MAX_GZIP_RATIO, move || inflate(&body, decoded))).await
             }
         }
     }

@@ -10,6 +10,7 @@ use super::transport::Request;
 use super::{Answer, Body, CallerHeaders, Endpoint, Events, Frame, Frames, Upstream, UpstreamError};
 use crate::a2a::{Dialect, Operation, Outbound, Version, grpc, repair, sse};
 use crate::access::Buffer;
+use crate::boxed::boxed;
 use crate::config::Address;
 use crate::egress::{AllowedAddrs, Http2};
 
@@ -21,7 +22,7 @@ pub struct Sender<'a> {
     pub caller: Option<&'a str>,
     /// For `session_header`.
     pub session: Option<&'a str>,
-    pub request_id: &'a str,
+    pub request_id: &'a [u8],
     pub proxy_id: &'a str,
     /// An empty buffer with the limits of a reply, or of one event.
     pub buffer: Buffer,
@@ -35,10 +36,10 @@ impl Sender<'_> {
         outbound: &Outbound,
     ) -> Result<Answer, UpstreamError> {
         if endpoint.dialect == Dialect::Grpc {
-            return Box::pin(self.send_grpc(operation, outbound)).await;
+            return boxed(|| self.send_grpc(operation, outbound)).await;
         }
         if endpoint.fallback.is_some() || endpoint.has_url_per_method() {
-            return Box::pin(self.send_to_first_route(endpoint, operation, outbound)).await;
+            return boxed(|| self.send_to_first_route(endpoint, operation, outbound)).await;
         }
         self.send_to(&endpoint.address, endpoint.dialect, operation, outbound).await
     }
@@ -127,7 +128,7 @@ impl Sender<'_> {
         if head.status != StatusCode::OK {
             return Err(UpstreamError::Status { status: head.status, retry_after: None });
         }
-        let extensions = head.headers.get(Version::V1.extensions_header()).cloned();
+        let extensions = head.headers.get(Version::V1.extensions_header()).cloned().map(Box::new);
         let mut messages = Messages::new(body, head.headers, connection, self.buffer);
         let body = if operation.streams() {
             Body::Stream(Box::new(Frames::Messages(messages)))
@@ -168,7 +169,7 @@ impl Sender<'_> {
         header("A2A-Version", dialect.version().label().as_bytes());
         self.headers.write(dialect.version(), self.proxy_id, &mut header);
         if self.upstream.sends_request_id {
-            header("X-Request-Id", self.request_id.as_bytes());
+            header("X-Request-Id", self.request_id);
         }
         if let Some(caller) = self.caller.filter(|_| self.upstream.source.send_caller) {
             for (name, value) in ["X-Legation-Caller", "X-Legation-Subject"].into_iter().zip(caller.splitn(2, ' ')) {

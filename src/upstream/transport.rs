@@ -6,6 +6,7 @@ use http::header::CONTENT_LENGTH;
 use super::http1::response::Head;
 use super::response::{Response, Wire};
 use super::{Upstream, UpstreamError, http1};
+use crate::boxed::boxed;
 use crate::config::Address;
 use crate::egress::{AllowedAddrs, Dialer};
 use crate::link::Peer;
@@ -43,7 +44,7 @@ impl<'a> Request<'a> {
             Self::Http1(dialer, request) => {
                 request.send(body.map(AsRef::as_ref), dialer, to, repeatable).await.map(Into::into)
             }
-            Self::Link(peer, head) => Box::pin(send_over_link(peer, head, body.cloned())).await,
+            Self::Link(peer, head) => boxed(|| send_over_link(peer, head, body.cloned())).await,
         }
     }
 }

@@ -118,3 +118,14 @@ async fn a_failed_upgrade_leaves_the_old_process_serving() {
     assert_eq!(proxy.fail_to_upgrade().await.wait().unwrap().code(), Some(1));
     proxy.call("notes", &send("hi")).await.assert_result();
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_call_leaves_no_timer_thread_ticking() {
+    let agent = Mock::with_tasks("1.0").await;
+    let proxy = Proxy::start(&(private_source("agents.notes", &agent.url) + TESTER)).await;
+    proxy.call("notes", &later("working")).await.assert_result();
+    let threads = std::fs::read_dir(format!("/proc/{}/task", proxy.pid())).unwrap();
+    let names = String::from_iter(threads.flat_map(|it| std::fs::read_to_string(it?.path().join("comm"))));
+    assert!(names.contains("store-writer") && !names.contains("Timer thread"), "{names}");
+}

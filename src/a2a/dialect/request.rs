@@ -17,7 +17,7 @@ use crate::a2a::{
 #[derive(Clone)]
 pub enum Inbound {
     JsonRpc(Bytes),
-    Rest(rest::Route, Bytes),
+    Rest(Arc<rest::Route>, Bytes),
     /// Params in the model: those of a gRPC message, or ones that the proxy wrote.
     Model(Operation, Bytes),
 }

@@ -182,7 +182,9 @@ fn receive(outbound: Outbound, dialect: Dialect) -> Inbound {
     let body = body.unwrap_or_default();
     match dialect.binding() {
         Binding::JsonRpc => Inbound::JsonRpc(body),
-        Binding::Rest => Inbound::Rest(rest::Route::find(&method.parse().unwrap(), &path, Some(&query)).unwrap(), body),
+        Binding::Rest => {
+            Inbound::Rest(rest::Route::find(&method.parse().unwrap(), &path, Some(&query)).unwrap().into(), body)
+        }
         Binding::Grpc => Inbound::from_grpc(grpc::operation_at(&path).unwrap(), &body[grpc::PREFIX_BYTES..]).unwrap().0,
     }
 }

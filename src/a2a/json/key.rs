@@ -23,15 +23,34 @@ pub fn is_usual_spelling(spelled: &str, key: &str) -> bool {
 }
 
 /// Equal for keys that are the same key, so that most comparisons are of numbers. Its low bytes are
-/// the key's first letter and length, and the rest is a hash.
+/// the key's outline, and the rest is a hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Fingerprint(u64);
+
+/// Made of a key's first and last letters and its length. That of a key in the code is known when it is compiled.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Outline(u16);
+
+impl Outline {
+    /// For a key in camelCase, or one that has been folded.
+    #[inline(always)]
+    pub const fn of(key: &[u8]) -> Self {
+        // A letter's low bits are the same in either case.
+        let ends = if let ([first, ..], [.., last]) = (key, key) { (*first & 31) + (*last & 31) * 7 } else { 0 };
+        Self(u16::from_le_bytes([ends, key.len() as u8]))
+    }
+
+    #[inline(always)]
+    pub fn bit(self) -> u64 {
+        1 << (self.0.wrapping_mul(0x9e37) >> 10)
+    }
+}
 
 /// Times a byte, it has that byte in each place.
 const BYTES: u64 = u64::MAX / 0xff;
 
 impl Fingerprint {
-    #[inline]
+    #[inline(always)]
     pub fn of(key: &str) -> Self {
         match Self::of_letters(key.as_bytes()) {
             (print, true) => print,
@@ -56,21 +75,16 @@ impl Fingerprint {
             let product = (hash ^ (word | (capitals & (BYTES * 0x80)) >> 2)) as u128 * 0x9e37_79b9_7f4a_7c15;
             (hash, at) = (product as u64 ^ (product >> 64) as u64, at + 8);
         }
-        (Self(hash << 16 | Self::outline(key) as u64), odd & (BYTES * 0x80) == 0)
+        (Self(hash << 16 | Outline::of(key).0 as u64), odd & (BYTES * 0x80) == 0)
     }
 
-    const fn outline(key: &[u8]) -> u16 {
-        let first = if let [first, ..] = key { first.to_ascii_lowercase() } else { 0 };
-        u16::from_le_bytes([first, key.len() as u8])
-    }
-
-    /// A quick test against a key in camelCase, which spares most lookups a comparison.
-    #[inline]
-    pub fn may_be(self, key: &str) -> bool {
-        self.0 as u16 == Self::outline(key.as_bytes())
+    #[inline(always)]
+    pub fn outline(self) -> Outline {
+        Outline(self.0 as u16)
     }
 
     /// Equal only for the very same spelling, and for no key that is ever looked up.
+    #[cold]
     pub fn exact(key: &str) -> Self {
         Self(BuildHasherDefault::<DefaultHasher>::new().hash_one(key) | u64::from(u16::MAX))
     }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::Json;
-use super::key::{Fingerprint, same_key};
+use super::key::Fingerprint;
 use super::members::{Member, Members};
 use crate::a2a::ProtocolError;
 
@@ -15,9 +15,9 @@ pub struct Object<'a> {
 
 impl<'a> Object<'a> {
     /// The key as it was spelled, and its value.
-    #[inline]
+    #[inline(always)]
     pub fn entry(&self, key: &str) -> Option<(&str, &Json<'a>)> {
-        let Member { key, value, .. } = &self.members[self.position(key)?];
+        let Member { key, value, .. } = &self.members[self.members.position(key)?];
         (!value.is_null()).then_some((key, value))
     }
 
@@ -30,25 +30,28 @@ impl<'a> Object<'a> {
     }
 
     /// Whether the key is there, even as null.
-    #[inline]
+    #[inline(always)]
     pub fn has(&self, key: &str) -> bool {
-        self.position(key).is_some()
+        self.members.position(key).is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, key: &str) -> Option<&Json<'a>> {
         self.entry(key).map(|(_, value)| value)
     }
 
+    #[inline]
     pub fn get_mut(&mut self, key: &str) -> Option<&mut Json<'a>> {
-        let position = self.position(key)?;
-        Some(&mut self.members[position].value).filter(|value| !value.is_null())
+        let position = self.members.position(key)?;
+        Some(&mut self.members.at(position).value).filter(|value| !value.is_null())
     }
 
+    #[inline]
     pub fn text(&self, key: &str) -> Option<Cow<'_, str>> {
         self.get(key)?.as_str()
     }
 
+    #[inline]
     pub fn object(&self, key: &str) -> Option<&Self> {
         self.get(key)?.as_object()
     }
@@ -57,19 +60,20 @@ impl<'a> Object<'a> {
         self.get_mut(key)?.as_object_mut()
     }
 
+    #[inline]
     pub fn flag(&self, key: &str) -> Option<bool> {
         self.get(key)?.leaf()?.parse().ok()
     }
 
     pub fn take(&mut self, key: &str) -> Option<Json<'a>> {
-        let position = self.position(key)?;
-        Some(self.members.remove(position).value).filter(|value| !value.is_null())
+        let position = self.members.position(key)?;
+        Some(self.members.remove(position)).filter(|value| !value.is_null())
     }
 
     /// For a free-form object: only this very spelling, and null is a value.
     pub fn take_exact(&mut self, key: &str) -> Option<Json<'a>> {
         let position = self.members.iter().position(|member| member.key == key)?;
-        Some(self.members.remove(position).value)
+        Some(self.members.remove(position))
     }
 
     pub fn take_flag(&mut self, key: &str) -> Result<Option<bool>, ProtocolError> {
@@ -80,8 +84,8 @@ impl<'a> Object<'a> {
     /// Replaces the key under whichever spelling it had.
     pub fn set(&mut self, key: &'static str, value: Json<'a>) {
         let member = Member { fingerprint: Fingerprint::of(key), key: key.into(), value };
-        match self.position(key) {
-            Some(position) => self.members[position] = member,
+        match self.members.position(key) {
+            Some(position) => *self.members.at(position) = member,
             None => self.members.push(member),
         }
     }
@@ -101,8 +105,8 @@ impl<'a> Object<'a> {
 
     /// Spells the key in camelCase.
     pub fn respell(&mut self, key: &'static str) {
-        if let Some(position) = self.position(key) {
-            self.members[position].key = key.into();
+        if let Some(position) = self.members.position(key) {
+            self.members.at(position).key = key.into();
         }
     }
 
@@ -147,11 +151,11 @@ impl<'a> Object<'a> {
 
     /// Takes in the members of an object that is being flattened into this one.
     pub fn absorb(&mut self, mut inner: Self) -> Result<(), ProtocolError> {
-        for member in inner.members.drain(..).filter(|member| !member.value.is_null()) {
+        for member in inner.members.drain().filter(|member| !member.value.is_null()) {
             self.members.retain(|own| {
                 own.fingerprint != member.fingerprint || !(own.value.is_null() || own.value == member.value)
             });
-            if self.members.iter().any(|own| own.fingerprint == member.fingerprint) {
+            if self.members.contains(member.fingerprint) {
                 return Err(ProtocolError::invalid_params(format!(
                     "`{:.64}` is given twice, with different values",
                     member.key
@@ -164,8 +168,8 @@ impl<'a> Object<'a> {
 
     /// Sets each member of `newer`.
     pub fn overlay(&mut self, mut newer: Self) {
-        self.members.retain(|own| newer.members.iter().all(|member| member.fingerprint != own.fingerprint));
-        self.members.append(&mut newer.members);
+        self.members.retain(|own| !newer.members.contains(own.fingerprint));
+        newer.members.drain().for_each(|member| self.members.push(member));
     }
 
     pub fn into_owned(mut self) -> Object<'static> {
@@ -174,25 +178,18 @@ impl<'a> Object<'a> {
             key: Cow::into_owned(key).into(),
             value: value.into_owned(),
         };
-        Object { members: Members(self.members.drain(..).map(own).collect()) }
-    }
-
-    #[inline]
-    fn position(&self, key: &str) -> Option<usize> {
-        self.members.iter().position(|member| member.fingerprint.may_be(key) && same_key(&member.key, key))
+        Object { members: self.members.drain().map(own).collect() }
     }
 }
 
 impl<'a, const N: usize> From<[(&'static str, Json<'a>); N]> for Object<'a> {
     fn from(members: [(&'static str, Json<'a>); N]) -> Self {
-        Self {
-            members: Members(
-                members.map(|(key, value)| Member { fingerprint: Fingerprint::of(key), key: key.into(), value }).into(),
-            ),
-        }
+        let member = |(key, value)| Member { fingerprint: Fingerprint::of(key), key: key.into(), value };
+        Self { members: members.into_iter().map(member).collect() }
     }
 }
 
+#[cold]
 pub(super) fn must_be(key: &str, what: &str) -> ProtocolError {
     ProtocolError::invalid_params(format!("`{key}` must be {what}"))
 }

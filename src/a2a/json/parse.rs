@@ -4,6 +4,7 @@
 //! and a third of a call's time. A property test holds this parser to the same grammar.
 
 use std::borrow::Cow;
+use std::hint::cold_path;
 
 use super::key::Fingerprint;
 use super::{Json, Member, Members, Object, string};
@@ -119,13 +120,18 @@ impl<'a> Parser<'a> {
         match self.peek() {
             Some(b'{') => self.object().map(Json::Object),
             Some(b'[') => {
-                let mut items = Vec::with_capacity(1);
+                let mut items = Vec::with_capacity(usize::from(!self.checking_only));
                 self.sequence(b']', |parser| {
-                    parser.count().and_then(|()| parser.value()).map(|item| items.push(item))
+                    parser.count()?;
+                    let item = parser.value()?;
+                    if !parser.checking_only {
+                        items.push(item);
+                    }
+                    Ok(())
                 })?;
                 Ok(Json::Array(items))
             }
-            _ => self.leaf(Self::skip),
+            _ => self.leaf(),
         }
     }
 
@@ -134,49 +140,51 @@ impl<'a> Parser<'a> {
         self.sequence(b'}', |parser| {
             parser.count()?;
             let key = parser.key()?.ok_or(Stop::Syntax)?;
-            let fingerprint = match parser.strictness {
-                Strictness::Unambiguous => Fingerprint::of(&key),
-                Strictness::Structure | Strictness::Outermost | Strictness::Ids
-                    if key.as_bytes().first().is_some_and(u8::is_ascii_lowercase) =>
-                {
-                    Fingerprint::of(&key)
-                }
+            let is_folded = match parser.strictness {
+                Strictness::Unambiguous => true,
+                Strictness::FreeForm => false,
                 // A reply may have `_id` beside `id`, or `Name` beside `name`: no client confuses them.
-                _ => Fingerprint::exact(&key),
+                _ => key.as_bytes().first().is_some_and(u8::is_ascii_lowercase),
             };
-            if members.iter().any(|member| member.fingerprint == fingerprint) {
+            let fingerprint = if is_folded { Fingerprint::of(&key) } else { Fingerprint::exact(&key) };
+            if members.contains(fingerprint) {
                 return refuse(format!("the key `{key:.64}` occurs twice, or in two spellings"));
             }
             if members.len() == MAX_KEYS_PER_OBJECT {
                 return refuse(format!("an object has more than {MAX_KEYS_PER_OBJECT} keys"));
             }
             let nests = matches!(parser.peek(), Some(b'{' | b'['));
-            let value = match parser.strictness {
-                Strictness::Ids => parser.identifying_part(fingerprint),
-                Strictness::Outermost | Strictness::FreeForm => parser.leaf(Self::skip),
-                _ if !nests => parser.leaf(Self::skip),
-                _ if key == "metadata" || key == "data" => parser.leaf(Self::skip),
-                _ if parser.checking_only || STRUCTURE.contains(&fingerprint) => parser.value(),
-                Strictness::Structure => parser.leaf(Self::skip),
-                Strictness::Unambiguous => parser.leaf(Self::check),
-            }?;
+            let value = if nests { parser.nested(&key, fingerprint)? } else { parser.leaf()? };
             members.push(Member { fingerprint, key, value });
             Ok(())
         })?;
         Ok(Object { members })
     }
 
+    /// The object or array under a key.
+    fn nested(&mut self, key: &str, fingerprint: Fingerprint) -> Result<Json<'a>, Stop> {
+        match self.strictness {
+            Strictness::Ids => return self.identifying_part(fingerprint),
+            Strictness::Outermost | Strictness::FreeForm => {}
+            _ if key == "metadata" || key == "data" => {}
+            _ if self.checking_only || STRUCTURE.contains(&fingerprint) => return self.value(),
+            Strictness::Structure => {}
+            Strictness::Unambiguous => return self.checked_leaf(),
+        }
+        self.leaf()
+    }
+
     /// Of an object, only the first member under each identifying key is kept, and the rest cannot be wrong.
     fn identifying_part(&mut self, key: Fingerprint) -> Result<Json<'a>, Stop> {
         if self.peek() != Some(b'{') || !IDENTIFYING.contains(&key) {
-            return self.leaf(Self::skip);
+            return self.leaf();
         }
         let mut members = Members::spare();
         self.sequence(b'}', |parser| {
             let key =
                 parser.key()?.filter(|key| key.starts_with(|it: char| it.is_ascii_lowercase())).unwrap_or_default();
             let fingerprint = Fingerprint::of(&key);
-            let is_new = IDENTIFYING.contains(&fingerprint) && members.iter().all(|it| it.fingerprint != fingerprint);
+            let is_new = IDENTIFYING.contains(&fingerprint) && !members.contains(fingerprint);
             if !is_new || parser.depth > MAX_IDENTIFYING_DEPTH {
                 return parser.skip();
             }
@@ -186,20 +194,22 @@ impl<'a> Parser<'a> {
         Ok(Json::Object(Object { members }))
     }
 
-    /// The text of the value that `read` passes over.
+    /// The next value's text. `peek` has passed any space before it.
     #[inline(always)]
-    fn leaf(&mut self, read: impl FnOnce(&mut Self) -> Result<(), Stop>) -> Result<Json<'a>, Stop> {
-        self.peek();
+    fn leaf(&mut self) -> Result<Json<'a>, Stop> {
         let start = self.at;
-        read(self)?;
+        self.skip()?;
         Ok(Json::Leaf(self.text[start..self.at].into()))
     }
 
-    fn check(&mut self) -> Result<(), Stop> {
+    /// The same, once no object in it has a key twice.
+    #[inline(never)]
+    fn checked_leaf(&mut self) -> Result<Json<'a>, Stop> {
+        let start = self.at;
         self.checking_only = true;
         self.value()?;
         self.checking_only = false;
-        Ok(())
+        Ok(Json::Leaf(self.text[start..self.at].into()))
     }
 
     #[inline(always)]
@@ -233,7 +243,8 @@ impl<'a> Parser<'a> {
         let mut more = self.peek() != Some(close);
         while more {
             item(self)?;
-            more = self.expect(b',').is_ok();
+            more = self.peek() == Some(b',');
+            self.at += usize::from(more);
         }
         self.depth -= 1;
         self.expect(close)
@@ -246,6 +257,7 @@ impl<'a> Parser<'a> {
         let (start, escaped, end) = (self.at, self.string()?, self.at);
         self.expect(b':')?;
         if escaped {
+            cold_path();
             return Ok(serde_json::from_str(&self.text[start..end]).map(Cow::Owned).ok());
         }
         Ok(Some(self.text[start + 1..end - 1].into()))
@@ -259,6 +271,7 @@ impl<'a> Parser<'a> {
         let end = string::plain_end(bytes, start).map_or_else(|| string::end(bytes, start), |end| Ok((end, false)));
         let escaped;
         (self.at, escaped) = end.map_err(|at| {
+            cold_path();
             self.at = at;
             Stop::Syntax
         })?;
@@ -286,6 +299,7 @@ impl<'a> Parser<'a> {
         if count == 0 { Err(Stop::Syntax) } else { Ok(()) }
     }
 
+    #[inline(always)]
     fn count(&mut self) -> Result<(), Stop> {
         self.values += 1;
         let limit = if self.strictness == Strictness::Unambiguous { MAX_REQUEST_VALUES } else { MAX_REPLY_VALUES };
@@ -304,7 +318,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    #[inline(never)]
+    #[cold]
     fn peek_past_space(&mut self) -> Option<u8> {
         while self.accept(b" \n\r\t") {}
         self.text.as_bytes().get(self.at).copied()
@@ -313,6 +327,7 @@ impl<'a> Parser<'a> {
     #[inline(always)]
     fn expect(&mut self, byte: u8) -> Result<(), Stop> {
         if self.peek() != Some(byte) {
+            cold_path();
             return Err(Stop::Syntax);
         }
         self.at += 1;

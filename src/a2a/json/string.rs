@@ -5,13 +5,21 @@ use wide::u8x16;
 const LANES: usize = 16;
 /// Fewer, longer steps keep the branch that asks for escapes predictable.
 const BLOCK_BYTES: usize = 64;
+const MAX_SHORT_BYTES: usize = 256;
 
-/// The quick way for a key or a word: the position past the string, if it is short and has no escape.
+/// The quick way for a key, an id or a sentence: the position past the string, if it is short and has no escape.
 #[inline(always)]
 pub fn plain_end(bytes: &[u8], start: usize) -> Option<usize> {
-    let first = bytes.get(start..)?.first_chunk()?;
-    let length = stops_in(first).trailing_zeros() as usize;
-    (*first.get(length)? == b'"').then_some(start + length + 1)
+    let mut at = start;
+    while at < start + MAX_SHORT_BYTES {
+        let lanes = bytes.get(at..)?.first_chunk()?;
+        let length = stops_in(lanes).trailing_zeros() as usize;
+        if let Some(stop) = lanes.get(length) {
+            return (*stop == b'"').then_some(at + length + 1);
+        }
+        at += LANES;
+    }
+    None
 }
 
 /// The position past the string and whether it holds an escape, or else the position of its fault.

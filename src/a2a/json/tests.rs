@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use super::*;
@@ -94,5 +96,56 @@ fn a_string_is_judged_alike_wherever_its_escapes_fall() {
             format!("\"{}\"", (0..random.usize(..40)).map(|_| *random.choice(choices).unwrap()).collect::<String>());
         let expected = serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok();
         assert_eq!(Json::parse(text.as_bytes(), Strictness::Unambiguous).is_ok(), expected, "{text}");
+    }
+}
+
+#[test]
+fn a_long_string_is_judged_alike_wherever_its_first_escape_falls() {
+    for (length, piece) in (0..600).flat_map(|length| ["", "\\n", "\\", "\"", "\t"].map(|piece| (length, piece))) {
+        let text = format!(r#"["{}{piece}x", "and enough after it to fill a step"]"#, "a".repeat(length));
+        let parsed = Json::parse(text.as_bytes(), Strictness::Unambiguous).ok();
+        let first = parsed.as_ref().map(|json| json.as_array().unwrap()[0].as_str().unwrap().into_owned());
+        assert_eq!(first, serde_json::from_str::<[String; 2]>(&text).ok().map(|[first, _]| first), "{text}");
+    }
+}
+
+#[test]
+fn a_key_is_found_exactly_while_it_is_there_however_it_came() {
+    // Each in camelCase, and as a request may spell it. Several have the same ends and length.
+    let keys = [
+        ("taskId", "task_id"),
+        ("tuskId", "TUSKID"),
+        ("id", "_i_d_"),
+        ("status", "\u{17f}tatu\u{17f}"),
+        ("states", r"state\u0073"),
+        ("kind", "\u{212a}ind"),
+        ("pushNotificationConfig", "push_notification_config"),
+    ];
+    let mut random = fastrand::Rng::with_seed(12);
+    for _ in 0..2000 {
+        let (mut object, mut expected) = (Object::default(), BTreeMap::new());
+        for value in 0..12 {
+            let (key, spelled) = random.choice(keys).unwrap();
+            let text = format!(r#"{{"{spelled}":{value}}}"#);
+            let parsed = Json::parse(text.as_bytes(), Strictness::Unambiguous).unwrap().into_owned();
+            let parsed = parsed.into_object("it").unwrap();
+            let before = expected.insert(key, value);
+            match random.u8(..5) {
+                0 => object.set(key, Json::of(&value)),
+                1 => object.overlay(parsed),
+                2 => object.overlay(Object::from([(key, Json::of(&value))])),
+                3 => {
+                    assert_eq!(object.absorb(parsed).is_err(), before.is_some(), "{key}");
+                    expected.insert(key, before.unwrap_or(value));
+                }
+                _ => {
+                    assert_eq!(object.take(key), before.map(|it| Json::of(&it)), "{key}");
+                    expected.remove(key);
+                }
+            }
+            for (key, _) in keys {
+                assert_eq!(object.get(key).cloned(), expected.get(key).map(Json::of), "{key} in {object:?}");
+            }
+        }
     }
 }

@@ -144,7 +144,7 @@ fn object<'o, 'a>(holder: &'o Object<'a>, key: &str) -> Result<Option<&'o Object
 }
 
 /// A value that a decision rests on. A spelling that only some agents would see is refused.
-#[inline]
+#[inline(always)]
 pub fn checked<'o, 'a>(object: &'o Object<'a>, key: &str) -> Result<Option<&'o Json<'a>>, ProtocolError> {
     match object.entry(key) {
         Some((spelled, value)) if spelled != key => check_spelling(spelled, key).map(|()| Some(value)),

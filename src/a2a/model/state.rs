@@ -88,7 +88,8 @@ impl State {
 
     /// As people read it, such as `input-required`.
     pub fn label(self) -> &'static str {
-        NAMES[self.0].1.trim_matches('"')
+        let quoted = NAMES[self.0].1;
+        &quoted[1..quoted.len() - 1]
     }
 
     pub fn v1_name(self) -> Json<'static> {

@@ -1,5 +1,8 @@
 //! The ids and state that a reply reveals, in whichever shape it came.
 
+use std::borrow::Cow;
+use std::sync::Arc;
+
 use super::timestamp;
 use crate::a2a::State;
 use crate::a2a::json::Object;
@@ -8,7 +11,7 @@ pub const EVENT_KEYS: [&str; 4] = ["task", "message", "statusUpdate", "artifactU
 
 #[derive(Debug, Default, PartialEq)]
 pub struct TaskUpdate {
-    pub task_id: Option<String>,
+    pub task_id: Option<Arc<str>>,
     pub context_id: Option<String>,
     pub state: Option<State>,
     /// Microseconds since 1970.
@@ -20,25 +23,35 @@ pub struct TaskUpdate {
 impl TaskUpdate {
     /// `result` is a task, message or update, wrapped or bare.
     pub fn of(result: &Object<'_>) -> Self {
-        let wrappers = EVENT_KEYS.into_iter().chain(["taskStatusUpdateEvent", "taskArtifactUpdateEvent"]);
-        let is_bare = ["id", "taskId"].iter().any(|key| result.get(key).is_some());
-        let holder = wrappers.filter(|_| !is_bare).find_map(|key| result.object(key)).unwrap_or(result);
-        let (id, status) = (|key| id_in(holder, key), holder.object("status"));
+        let time = unwrapped(result).object("status").and_then(|status| timestamp::read(&status.text("timestamp")?));
+        Self { status_at: time.map(|time| time.timestamp_micros()), ..Self::untimed(result) }
+    }
+
+    /// Without `status_at`, which only a record needs.
+    pub fn untimed(result: &Object<'_>) -> Self {
+        let holder = unwrapped(result);
+        let (id, status, state) = (|key| id_in(holder, key), holder.object("status"), State::of(holder));
         let is_last = holder.has("role") || holder.flag("final") == Some(true);
         Self {
-            may_end_stream: if is_last { Some(true) } else { State::of(holder).map(State::is_settled) },
-            task_id: id("id").filter(|_| status.is_some()).or_else(|| id("taskId")),
-            context_id: id("contextId").or_else(|| id_in(status?.object("message")?, "contextId")),
-            state: State::of(holder),
-            status_at: status
-                .and_then(|status| timestamp::read(&status.text("timestamp")?))
-                .map(|time| time.timestamp_micros()),
+            may_end_stream: if is_last { Some(true) } else { state.map(State::is_settled) },
+            task_id: id("id").filter(|_| status.is_some()).or_else(|| id("taskId")).map(Arc::from),
+            context_id: id("contextId").or_else(|| id_in(status?.object("message")?, "contextId")).map(String::from),
+            state,
+            status_at: None,
         }
     }
 }
 
+fn unwrapped<'o, 'a>(result: &'o Object<'a>) -> &'o Object<'a> {
+    if result.get("id").is_some() || result.get("taskId").is_some() {
+        return result;
+    }
+    let mut wrappers = EVENT_KEYS.iter().chain(&["taskStatusUpdateEvent", "taskArtifactUpdateEvent"]);
+    wrappers.find_map(|key| result.object(key)).unwrap_or(result)
+}
+
 /// A caller may quote a number, and its agent take that for the same id.
-fn id_in(holder: &Object<'_>, key: &str) -> Option<String> {
+fn id_in<'a>(holder: &'a Object<'_>, key: &str) -> Option<Cow<'a, str>> {
     let id = holder.get(key)?;
-    id.as_str().or_else(|| id.as_number().map(Into::into)).filter(|id| !id.is_empty()).map(String::from)
+    id.as_str().or_else(|| id.as_number().map(Into::into)).filter(|id| !id.is_empty())
 }

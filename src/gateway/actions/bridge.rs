@@ -24,7 +24,7 @@ pub(super) async fn answer(call: &mut Call, plan: &Plan) -> Result<Response, Sen
     let (task_id, asked_at) = (call.request.refs.task_id.clone().unwrap_or_default(), Instant::now());
     let unsent = |error: SendError| {
         let message = "the agent did not say whether the task waits; the call was not sent".into();
-        SendError::Refused(ProxyError { message, ..error.into() })
+        SendError::Refused(ProxyError::from(error).reworded(message))
     };
     let task = match call.get_task(&task_id, &mut call.read_recorder()).await.map_err(unsent)? {
         Ok(task) => model::read(&task, Operation::GetTask).map_err(unsent)?,

@@ -3,12 +3,13 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use pingora_timeout::timeout;
+use tokio::time::timeout;
 
 use super::aggregate::Events;
 use super::model::{self, context_for};
 use super::wait::until_settled;
 use crate::a2a::{Code, Operation, ReplyFormat, State, Version};
+use crate::boxed::boxed;
 use crate::gateway::action::{CheckedRequest, Plan};
 use crate::gateway::reserve::Call;
 use crate::gateway::send_error::SendError;
@@ -22,7 +23,7 @@ pub(super) async fn forward(call: &mut Call, plan: &Plan) -> Result<Response, Se
     let (format, in_context) = (call.request.format.clone(), in_context(call, plan)?);
     let response = forward_as(call, in_context.as_deref().unwrap_or(plan), &format).await?;
     if response.unsettled.is_some() && format.operation == Some(Operation::Send) && !call.request.refs.returns_at_once {
-        return Box::pin(until_settled(call, &format, response, || call.guard.is_attended())).await;
+        return boxed(|| until_settled(call, &format, response, || call.guard.is_attended())).await;
     }
     Ok(with_code_of_v1(call, plan, response))
 }
@@ -30,7 +31,7 @@ pub(super) async fn forward(call: &mut Call, plan: &Plan) -> Result<Response, Se
 pub(super) async fn forward_as(call: &mut Call, plan: &Plan, format: &ReplyFormat) -> Result<Response, SendError> {
     let response = attempt(call, plan, format).await?;
     if plan.operation.sends() && response.error_code().is_some_and(Code::is_wrong_version) {
-        return Box::pin(try_other_version(call, plan, format, response)).await;
+        return boxed(|| try_other_version(call, plan, format, response)).await;
     }
     Ok(response)
 }
@@ -44,9 +45,7 @@ fn in_context(call: &Call, plan: &Plan) -> Result<Option<Box<Plan>>, SendError> 
     };
     let CheckedRequest { inbound, refs, format, .. } = &*call.request;
     let request = inbound.read(&mut format.clone()).map_err(SendError::refused)?.in_context(context);
-    Plan::new(plan.endpoint.clone(), request, refs, &format.id)
-        .map(|plan| Some(Box::new(plan)))
-        .map_err(SendError::refused)
+    Plan::new(plan.endpoint.clone(), request, refs, &format.id).map(Some).map_err(SendError::refused)
 }
 
 /// For a task that has ended, A2A 1.0 has a code of its own, where 0.3 agents say that the params are invalid.
@@ -65,7 +64,7 @@ fn with_code_of_v1(call: &Call, plan: &Plan, mut response: Response) -> Response
 async fn attempt(call: &mut Call, plan: &Plan, format: &ReplyFormat) -> Result<Response, SendError> {
     let outcome = match call.client.send(plan, format, &mut call.recorder).await {
         Ok(Response { content: Content::Stream(relay), status, extensions, retry_after, .. }) => {
-            let content = Box::pin(take_stream(call, plan, format, relay)).await;
+            let content = boxed(|| take_stream(call, plan, format, relay)).await;
             content.map(|content| Response { status, extensions, retry_after, ..Response::of(content) })
         }
         outcome => outcome,

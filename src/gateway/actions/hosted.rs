@@ -1,5 +1,6 @@
 //! Serves the whole protocol for an agent with `lifecycle = "proxy"`, which gets one send per task.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,6 +15,7 @@ use crate::a2a::json::{Json, Object};
 use crate::a2a::{Code, Error, Operation, ProtocolError, ReplyFormat, State, TaskUpdate};
 use crate::access::offload;
 use crate::gateway::action::{HostedAction, Plan};
+use crate::gateway::error::ErrorFields;
 use crate::gateway::reserve::Call;
 use crate::gateway::send_error::SendError;
 use crate::gateway::{ProxyError, Response};
@@ -65,7 +67,7 @@ pub(super) async fn serve(call: Box<Call>, action: HostedAction) -> Result<Respo
 }
 
 /// Makes a task's one send, in the model, and waits for its end. Also returns the extensions that the agent used.
-pub(super) async fn send(call: &mut Call, plan: &Plan) -> (Outcome, Option<HeaderValue>) {
+pub(super) async fn send(call: &mut Call, plan: &Plan) -> (Outcome, Option<Box<HeaderValue>>) {
     let format = ReplyFormat::model(Operation::Send);
     let sent = match forward_as(call, plan, &format).await {
         Ok(response) => Box::pin(until_settled(call, &format, response, || true)).await,
@@ -82,7 +84,8 @@ pub(in crate::gateway) fn outcome_of(id: RequestId, sent: Result<Result<Bytes, E
             Outcome::Failed(format!("The agent answered with error {}: {:.1000}", error.code.0, error.message))
         }
         Err(error) => {
-            let (progress, ProxyError { reason, message, detail, .. }) = (error.progress(), error.into());
+            let progress = error.progress();
+            let ErrorFields { reason, message, detail, .. } = ProxyError::from(error).into_fields();
             tracing::warn!(request_id = %id.as_str(), refusal = %reason.label(), detail, "a hosted task failed");
             let why = format!("The proxy got no answer: {message}.");
             if progress == Progress::NotSent { Outcome::NotSent(why) } else { Outcome::Failed(why) }
@@ -93,7 +96,7 @@ pub(in crate::gateway) fn outcome_of(id: RequestId, sent: Result<Result<Bytes, E
 async fn start(
     mut call: Box<Call>,
     record: Task,
-    plan: Plan,
+    plan: Box<Plan>,
     webhook: Option<Registration>,
 ) -> Result<Response, ProxyError> {
     let webhook = webhook.map(|registration| webhook_for(&call, &record, registration));
@@ -122,7 +125,7 @@ async fn start(
     Ok(Response { rest: Some(async move { drop(complete(&mut call, &plan, run).await) }.boxed()), ..response })
 }
 
-async fn complete(call: &mut Call, plan: &Plan, run: Run) -> (HostedTask, Option<HeaderValue>) {
+async fn complete(call: &mut Call, plan: &Plan, run: Run) -> (HostedTask, Option<Box<HeaderValue>>) {
     let (outcome, extensions) = tokio::select! {
         biased;
         () = run.cancelled() => (Outcome::Cancelled, None),
@@ -135,7 +138,7 @@ async fn complete(call: &mut Call, plan: &Plan, run: Run) -> (HostedTask, Option
 }
 
 pub(super) fn note(call: &Call, Task { id, context_id, state, .. }: &Task) {
-    let (task_id, context_id) = (Some(id.to_string()), context_id.clone());
+    let (task_id, context_id) = (Some(Arc::from(&**id)), context_id.clone());
     call.guard.outcome().note(&TaskUpdate { task_id, context_id, state: Some(*state), ..TaskUpdate::default() });
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use pingora_timeout::timeout;
+use tokio::time::timeout;
 
 use super::model;
 use crate::a2a::json::{Json, Object};

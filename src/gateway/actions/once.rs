@@ -100,7 +100,7 @@ async fn of_item(item: &ResponseItem, format: &ReplyFormat) -> Option<Vec<u8>> {
 fn of_task(guard: &CallGuard) -> Option<Vec<u8>> {
     let (outcome, state) = (guard.outcome(), State::WORKING.v1_name());
     let (id, status) = (outcome.task_id.as_ref()?, json!({ "state": state.as_str() }));
-    let task = json!({ "id": id, "contextId": outcome.context_id.as_ref().unwrap_or(id), "status": status });
+    let task = json!({ "id": id, "contextId": outcome.context_id.as_deref().unwrap_or(id), "status": status });
     Some(json!({ "result": { "task": task }, "is_partial": true }).to_string().into())
 }
 

@@ -1,6 +1,7 @@
 //! Answers a repeat of a send with the first one's outcome. It makes no request that acts.
 
 use std::pin::pin;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
@@ -125,7 +126,7 @@ async fn since_held(call: &Call, id: &str) -> Result<Option<Bytes>, ProxyError> 
 }
 
 /// Notes its task for the log, and returns the id if that has neither ended nor asked.
-fn note(call: &Call, result: &[u8]) -> Option<String> {
+fn note(call: &Call, result: &[u8]) -> Option<Arc<str>> {
     let update =
         Reply::new(ReplyFormat::model(Operation::Send).dialect, Operation::Send, result).ok()?.task_update()?;
     call.guard.outcome().note(&update);

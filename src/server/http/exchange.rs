@@ -10,7 +10,7 @@ use http::header::{ACCEPT, ALLOW, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGT
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Version};
 use pingora_core::protocols::Stream;
-use pingora_timeout::timeout;
+use tokio::time::timeout;
 
 use super::batch;
 use super::challenge::challenge;
@@ -22,6 +22,7 @@ use crate::a2a::rest;
 use crate::a2a::sse;
 use crate::a2a::{Binding, Error};
 use crate::access::{Buffer, TokenHash};
+use crate::boxed::boxed;
 use crate::config::Config;
 use crate::gateway;
 use crate::gateway::{Principal, ProxyError, Reason, lazy_timeout};
@@ -143,8 +144,8 @@ impl<'a> Exchange<'a> {
             {
                 self.session.write_continue().await.map_err(cut_off)?;
             }
-            while let Some(chunk) = self.session.read_body().await.map_err(cut_off)? {
-                if let Some(body) = buffer.take_if_whole(&chunk) {
+            while let Some(mut chunk) = self.session.read_body().await.map_err(cut_off)? {
+                if let Some(body) = buffer.take_if_whole(&mut chunk) {
                     return Ok(body);
                 }
                 buffer.extend(&chunk)?;
@@ -164,8 +165,8 @@ impl<'a> Exchange<'a> {
         Gone
     }
 
-    pub async fn respond(&mut self, head: Head, content_type: &'static str, body: Bytes) {
-        let head = head.with_text(CONTENT_TYPE, content_type).with(CONTENT_LENGTH, body.len());
+    pub async fn respond(&mut self, mut head: Head, content_type: &'static str, body: Bytes) {
+        head.content = Some((content_type, body.len()));
         if self.respond_with_head(head).await.is_ok() && self.request().method != Method::HEAD {
             drop(self.write(body).await);
         }
@@ -251,7 +252,7 @@ impl<'a> Exchange<'a> {
             self.shared.store.activity.note_refusal(event);
         }
         self.shared.spans.end(&self.record);
-        flushed && (self.session.has_body_ended() || Box::pin(timeout(LINGER, self.skip_body())).await.unwrap_or(false))
+        flushed && (self.session.has_body_ended() || boxed(|| timeout(LINGER, self.skip_body())).await.unwrap_or(false))
     }
 
     async fn skip_body(&mut self) -> bool {
@@ -277,17 +278,20 @@ impl<'a> Exchange<'a> {
         if self.recorded {
             self.shared.metrics.count_request(&self.record);
         }
-        let id = HeaderValue::from_bytes(self.record.id.as_str().as_bytes()).expect("hex digits are a valid header");
-        let head = self.cors.add_to(head.with(const { HeaderName::from_static("x-request-id") }, id));
+        head.request_id = Some(self.record.id);
+        let head = self.cors.add_to(head);
         self.broken = in_time(self.write_timeout, pin!(self.session.write_head(head))).await.is_err();
         if self.broken { Err(Gone) } else { Ok(()) }
     }
 
     fn declared_length(&self) -> Option<usize> {
-        self.request().headers.get(CONTENT_LENGTH)?.to_str().ok()?.trim().parse().ok()
+        self.request().headers.get(CONTENT_LENGTH)?.to_str().ok()?.trim_ascii().parse().ok()
     }
 }
 
-async fn in_time(limit: Duration, write: Pin<&mut impl Future<Output = Result<(), Gone>>>) -> Result<(), Gone> {
+async fn in_time(
+    limit: Duration,
+    write: Pin<&mut (impl Future<Output = Result<(), Gone>> + Send)>,
+) -> Result<(), Gone> {
     lazy_timeout(|| limit, write).await.unwrap_or(Err(Gone))
 }

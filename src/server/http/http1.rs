@@ -15,10 +15,10 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, Version};
 use httparse::Status;
 use pingora_core::protocols::Stream;
-use pingora_timeout::timeout;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
 
-use super::head::Head;
+use super::head::{Head, REQUEST_ID};
 use crate::access::Memory;
 use crate::http1::{BodyEnd, Framing, MAX_JOINED_BYTES, ReadError, Reader, hop};
 
@@ -124,11 +124,10 @@ impl Http1 {
         self.send(b"HTTP/1.1 100 Continue\r\n\r\n").await
     }
 
-    pub async fn write_head(&mut self, Head { status, headers, .. }: Head) -> io::Result<()> {
+    pub async fn write_head(&mut self, Head { status, content, request_id, headers, .. }: Head) -> io::Result<()> {
         let is_empty = status.is_informational() || matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
         self.body = match self.request.version {
-            _ if is_empty || self.request.method == Method::HEAD => Body::Sized,
-            _ if headers.iter().any(|(name, _)| name == CONTENT_LENGTH) => Body::Sized,
+            _ if content.is_some() || is_empty || self.request.method == Method::HEAD => Body::Sized,
             Version::HTTP_11 => Body::Chunked,
             _ => Body::UntilClose,
         };
@@ -139,6 +138,13 @@ impl Http1 {
         self.push(&[status.canonical_reason().unwrap_or_default().as_bytes(), b"\r\n"]);
         for (name, value) in &headers {
             self.push(&[name.as_ref(), b": ", value.as_bytes(), b"\r\n"]);
+        }
+        if let Some((content_type, length)) = content {
+            self.push(&[b"content-type: ", content_type.as_bytes(), b"\r\ncontent-length: "]);
+            self.push(&[itoa::Buffer::new().format(length).as_bytes(), b"\r\n"]);
+        }
+        if let Some(id) = request_id {
+            self.push(&[REQUEST_ID.as_bytes(), b": ", id.as_bytes(), b"\r\n"]);
         }
         if !status.is_informational() {
             let connection = if self.keeps_alive { "keep-alive" } else { "close" };
@@ -182,9 +188,11 @@ impl Http1 {
         self.stream
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, pieces: &[&[u8]]) {
-        pieces.iter().for_each(|piece| self.unsent.extend_from_slice(piece));
+        for piece in pieces {
+            self.unsent.extend_from_slice(piece);
+        }
     }
 
     /// What is unsent, and then `bytes`.

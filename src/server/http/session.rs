@@ -12,6 +12,7 @@ use pingora_core::protocols::l4::socket::SocketAddr;
 
 use super::head::Head;
 use super::http1::Http1;
+use crate::boxed::boxed;
 
 /// The caller has left, or has stopped reading.
 pub struct Gone;
@@ -52,7 +53,7 @@ impl Session<'_> {
     pub async fn read_body(&mut self) -> Result<Option<Bytes>, Gone> {
         match self {
             Self::Http1(session) => session.read_body().await.map_err(gone),
-            Self::Http2(session) => Box::pin(session.read_request_body()).await.map_err(gone),
+            Self::Http2(session) => boxed(|| session.read_request_body()).await.map_err(gone),
         }
     }
 
@@ -66,7 +67,7 @@ impl Session<'_> {
     pub async fn hung_up(&mut self) {
         match self {
             Self::Http1(session) => session.hung_up().await,
-            Self::Http2(session) => drop(Box::pin(session.read_body_or_idle(true)).await),
+            Self::Http2(session) => drop(boxed(|| session.read_body_or_idle(true)).await),
         }
     }
 
@@ -78,27 +79,27 @@ impl Session<'_> {
     pub async fn write_head(&mut self, head: Head) -> Result<(), Gone> {
         match self {
             Self::Http1(session) => session.write_head(head).await.map_err(gone),
-            Self::Http2(session) => Box::pin(session.write_response_header(head.into())).await.map_err(gone),
+            Self::Http2(session) => boxed(|| session.write_response_header(head.into())).await.map_err(gone),
         }
     }
 
     pub async fn write_body(&mut self, bytes: Bytes) -> Result<(), Gone> {
         match self {
             Self::Http1(session) => session.write_body(&bytes).await.map_err(gone),
-            Self::Http2(session) => Box::pin(session.write_response_body(bytes, false)).await.map_err(gone),
+            Self::Http2(session) => boxed(|| session.write_response_body(bytes, false)).await.map_err(gone),
         }
     }
 
     /// Only gRPC has any.
     pub async fn write_trailers(&mut self, trailers: HeaderMap) -> Result<(), Gone> {
         let Self::Http2(session) = self else { return Err(Gone) };
-        Box::pin(session.write_response_trailers(trailers)).await.map_err(gone)
+        boxed(|| session.write_response_trailers(trailers)).await.map_err(gone)
     }
 
     pub async fn finish_body(&mut self) -> Result<(), Gone> {
         match self {
             Self::Http1(session) => session.finish_body().await.map_err(gone),
-            Self::Http2(session) => Box::pin(session.finish_body()).await.map_err(gone),
+            Self::Http2(session) => boxed(|| session.finish_body()).await.map_err(gone),
         }
     }
 }

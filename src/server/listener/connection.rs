@@ -13,11 +13,12 @@ use pingora_core::apps::ServerApp;
 use pingora_core::listeners::ConnectionFilter;
 use pingora_core::protocols::{ALPN, Stream};
 use pingora_core::server::ShutdownWatch;
-use pingora_timeout::timeout;
+use tokio::time::timeout;
 
 use super::http2::Http2;
 use super::requests::{Listener, ListenerKind, Next, shutdown_grace};
 use super::tls;
+use crate::boxed::boxed;
 use crate::egress::Descriptor;
 use crate::gateway::{IdleTimer, ProxyError, Reason};
 use crate::server::http::exchange::Exchange;
@@ -82,7 +83,7 @@ impl OpenConnection {
     }
 
     async fn serve(mut self, stream: Stream, shutdown: ShutdownWatch) -> Option<()> {
-        let mut session = Box::pin(self.open(stream, &shutdown)).await?;
+        let mut session = boxed(|| self.open(stream, &shutdown)).await?;
         let (listener, peer) = (&*self.listener, session.peer);
         let (mut shutdown_grace, mut header_timer) = (pin!(shutdown_grace(shutdown)), IdleTimer::default());
         loop {
@@ -106,7 +107,7 @@ impl OpenConnection {
                 }
             }
         }
-        Box::pin(session.close()).await;
+        boxed(|| session.close()).await;
         None
     }
 
@@ -135,7 +136,7 @@ impl OpenConnection {
             None => false,
         };
         if is_http2 {
-            Box::pin(Http2::serve(&self.listener, stream, shutdown)).await;
+            boxed(|| Http2::serve(&self.listener, stream, shutdown)).await;
             return None;
         }
         Some(Http1::new(stream, peer))

@@ -9,7 +9,7 @@ use pingora_core::apps::{HttpServerApp, HttpServerOptions, ReusedHttpStream, Ser
 use pingora_core::protocols::Stream;
 use pingora_core::protocols::http::ServerSession;
 use pingora_core::server::ShutdownWatch;
-use pingora_timeout::timeout;
+use tokio::time::timeout;
 
 use super::requests::{Listener, ListenerKind, SHUTDOWN_GRACE};
 use crate::server::http::http1::{HeadError, SMALL_HEAD_BYTES};

@@ -10,6 +10,7 @@ use pingora_core::server::ShutdownWatch;
 
 use super::tls;
 use crate::access::Memory;
+use crate::boxed::boxed;
 use crate::egress::Descriptor;
 use crate::gateway::{ProxyError, Reason};
 use crate::runtime::SharedState;
@@ -69,15 +70,15 @@ impl Listener {
     /// Answers one request, of which `head` says how reading it went.
     pub async fn answer(&self, session: Session<'_>, head: Result<(), HeadError>) -> Next {
         if let Some(refusal) = refusal_of(&session, head) {
-            Box::pin(Exchange::refuse_unread(session, &self.shared, *refusal)).await;
+            boxed(|| Exchange::refuse_unread(session, &self.shared, refusal)).await;
             return Next::Close;
         }
         let snapshot = self.shared.snapshot();
         let mut exchange = Exchange::begin(session, &self.shared, &snapshot.setup.config);
         match self.kind {
             ListenerKind::Public => public::answer(&mut exchange, snapshot).await,
-            ListenerKind::Grpc => Box::pin(public::answer_grpc(&mut exchange, snapshot)).await,
-            ListenerKind::Admin => Box::pin(admin::answer(&mut exchange, &snapshot)).await,
+            ListenerKind::Grpc => boxed(|| public::answer_grpc(&mut exchange, snapshot)).await,
+            ListenerKind::Admin => boxed(|| admin::answer(&mut exchange, &snapshot)).await,
         }
         let is_reusable = exchange.finish().await;
         exchange.upgrade.map_or(if is_reusable { Next::Request } else { Next::Close }, Next::Upgrade)
@@ -85,9 +86,9 @@ impl Listener {
 }
 
 /// None quotes the request, which may hold a token.
-fn refusal_of(session: &Session<'_>, head: Result<(), HeadError>) -> Option<Box<ProxyError>> {
+fn refusal_of(session: &Session<'_>, head: Result<(), HeadError>) -> Option<ProxyError> {
     let bad = |why| ProxyError::new(Reason::BadRequest, why);
-    Some(Box::new(match head {
+    Some(match head {
         Ok(()) if host::is_valid(session.request()) => return None,
         Ok(()) => bad("the request's `Host` header is missing or malformed"),
         Err(HeadError::Malformed) => bad("the request's head is not valid HTTP/1.1, or is over 1 MiB"),
@@ -98,7 +99,7 @@ fn refusal_of(session: &Session<'_>, head: Result<(), HeadError>) -> Option<Box<
             let why = "large request heads take this address's whole share of `max_buffered_bytes`";
             ProxyError::new(Reason::OverShare, why).retry_after(Duration::from_secs(1))
         }
-    }))
+    })
 }
 
 pub async fn shutdown_grace(mut shutdown: ShutdownWatch) {

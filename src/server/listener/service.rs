@@ -32,8 +32,8 @@ impl Server {
             work_stealing: false,
             // Pingora sleeps this out even when idle, so the caller decides when to exit.
             grace_period_seconds: Some(u32::MAX.into()),
-            // Its cheap timers stay in memory until they fire.
-            fast_timeout_to_tokio_threshold_seconds: Some(60),
+            // Its own timers have a thread that wakes a hundred times a second. So it uses Tokio's.
+            fast_timeout_to_tokio_threshold_seconds: Some(0),
             ..ServerConf::default()
         };
         let mut server = pingora_core::server::Server::new_with_opt_and_conf(None, conf);

@@ -12,6 +12,7 @@ use bytes::Bytes;
 use super::decode::CallRoute;
 use super::{encode, stream};
 use crate::a2a::ReplyFormat;
+use crate::boxed::boxed;
 use crate::gateway::{self, Admitted, Content, Decoded, Intent, ProxyError, Reserved};
 use crate::runtime::{Epoch, Snapshot};
 use crate::server::http::batch;
@@ -22,7 +23,7 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>, route:
     let (mut format, shape) = (route.reply_format(), route.result_shape());
     let reserved = match prepare(exchange, &snapshot, route, &mut format).await {
         Ok(reserved) => reserved,
-        Err(error) => return Box::pin(encode::refuse_unsent(exchange, &format, error)).await,
+        Err(error) => return boxed(|| encode::refuse_unsent(exchange, &format, error)).await,
     };
     // From here the call may wait for long. Its guard follows the config in place of the snapshot.
     let (guard, heartbeat) = (reserved.guard(), snapshot.setup.config.server.heartbeat_secs.duration());
@@ -40,15 +41,15 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>, route:
             match response.content {
                 Content::Whole(item) => encode::whole(exchange, head, &format, shape(item)).await,
                 Content::Stream(mut relay) => {
-                    let relayed = Box::pin(stream::relay(exchange, head, &format, &mut relay, &guard, heartbeat)).await;
+                    let relayed = boxed(|| stream::relay(exchange, head, &format, &mut relay, &guard, heartbeat)).await;
                     gateway::end_stream(exchange.shared, guard.clone(), &format, relay, relayed.is_err()).await;
                 }
             }
         }
         Some(Err(error)) if error.is_unreached(&guard) => {
-            Box::pin(encode::refuse_unsent(exchange, &format, error)).await
+            boxed(|| encode::refuse_unsent(exchange, &format, error)).await
         }
-        Some(Err(error)) => Box::pin(encode::refuse(exchange, &format, error)).await,
+        Some(Err(error)) => boxed(|| encode::refuse(exchange, &format, error)).await,
         None => {}
     }
     guard.report(&mut exchange.record);

@@ -4,6 +4,7 @@ use bytes::Bytes;
 
 use crate::a2a::{Binding, Inbound, Operation, ReplyFormat, grpc, rest, task_api};
 use crate::access::offload;
+use crate::boxed::boxed;
 use crate::config::Config;
 use crate::gateway::{Addressee, Admitted, Decoded, Intent, ProxyError, Reason, ResponseItem};
 
@@ -64,9 +65,10 @@ impl CallRoute<'_> {
     pub async fn decode(self, body: Bytes, admitted: &Admitted, config: &Config) -> Result<Decoded, ProxyError> {
         let (inbound, addressee, needs_record) = match self {
             Self::JsonRpc { .. } => (Inbound::JsonRpc(body), Addressee::InHead, false),
-            Self::Rest { route, .. } => (Inbound::Rest(route, body), Addressee::InHead, false),
+            Self::Rest { route, .. } => (Inbound::Rest(route.into(), body), Addressee::InHead, false),
             Self::Grpc(operation) => {
-                return Box::pin(decode_grpc(operation.ok_or_else(grpc::unknown_method)?, body, config)).await;
+                let operation = operation.ok_or_else(grpc::unknown_method)?;
+                return boxed(|| decode_grpc(operation, body, config)).await;
             }
             Self::NewTask { operation, .. } => {
                 let at_once = admitted.can_return_at_once(config);

@@ -7,6 +7,7 @@ use http::{HeaderName, StatusCode};
 use crate::a2a::sse;
 use crate::a2a::{Binding, Dialect, Error, Operation, ReplyFormat, Version};
 use crate::a2a::{grpc, jsonrpc, rest};
+use crate::boxed::boxed;
 use crate::gateway::{Content, ProxyError, Reason, Response, ResponseItem};
 use crate::link;
 use crate::server::http::exchange::{Exchange, JSON};
@@ -27,7 +28,7 @@ pub fn head(reply: &Response, format: &ReplyFormat) -> Head {
         _ => Head::new(StatusCode::OK),
     };
     let name = || HeaderName::from_static(format.dialect.version().extensions_header());
-    reply.extensions.iter().fold(head.retry_after(reply.retry_after), |head, value| head.with(name(), value))
+    reply.extensions.iter().fold(head.retry_after(reply.retry_after), |head, value| head.with(name(), &**value))
 }
 
 pub async fn refuse(exchange: &mut Exchange<'_>, format: &ReplyFormat, refusal: ProxyError) {
@@ -59,7 +60,7 @@ pub async fn refuse_unsent(exchange: &mut Exchange<'_>, format: &ReplyFormat, re
 pub async fn whole(exchange: &mut Exchange<'_>, head: Head, format: &ReplyFormat, item: ResponseItem) {
     note_task(exchange, format, &item);
     if format.dialect == Dialect::Grpc || must_be_event(exchange, &head, format, &item) {
-        return Box::pin(async {
+        return boxed(|| async {
             if open(exchange, head, format).await.is_ok()
                 && write(exchange, format, item).await.is_ok_and(|goes_on| goes_on)
             {
@@ -114,7 +115,7 @@ pub async fn end(exchange: &mut Exchange<'_>, format: &ReplyFormat) {
 
 fn note_task(exchange: &mut Exchange<'_>, format: &ReplyFormat, item: &ResponseItem) {
     if let Some(span) = exchange.record.span.as_mut().filter(|span| span.task_id.is_none()) {
-        span.task_id = item.task_id(format);
+        span.task_id = item.task_id(format).as_deref().map(Into::into);
     }
     // JSON-RPC and streams say 200 even for an agent's internal error.
     if let (Some(span), ResponseItem::Error(error, _)) = (&mut exchange.record.span, item) {

@@ -12,6 +12,7 @@ use super::path::Route;
 use super::{approvals, chat, documents, hooks, link, mcp, page, pair, probes, registry, search};
 use crate::a2a::sse;
 use crate::a2a::{grpc, rest};
+use crate::boxed::boxed;
 use crate::catalog::{Document, Listing};
 use crate::gateway;
 use crate::gateway::{ProxyError, Reason};
@@ -38,28 +39,28 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>) {
     let call_route = match route {
         Some(Route::Call(agent)) if method == Method::POST => Ok(CallRoute::JsonRpc { agent }),
         Some(Route::Hook(key)) if method == Method::POST => {
-            return Box::pin(hooks::answer(exchange, &snapshot, key)).await;
+            return boxed(|| hooks::answer(exchange, &snapshot, key)).await;
         }
         Some(Route::Pair(form)) if method == Method::POST => {
-            return Box::pin(pair::answer(exchange, &snapshot, form)).await;
+            return boxed(|| pair::answer(exchange, &snapshot, form)).await;
         }
         Some(route @ (Route::Search | Route::Explore)) if method == Method::POST => {
-            return Box::pin(registry::answer(exchange, &snapshot, route)).await;
+            return boxed(|| registry::answer(exchange, &snapshot, route)).await;
         }
         Some(route @ Route::Entry(_)) if method == Method::GET => {
-            return Box::pin(registry::answer(exchange, &snapshot, route)).await;
+            return boxed(|| registry::answer(exchange, &snapshot, route)).await;
         }
         Some(Route::Approvals) if method == Method::GET => {
-            return Box::pin(approvals::answer(exchange, &snapshot, None)).await;
+            return boxed(|| approvals::answer(exchange, &snapshot, None)).await;
         }
         Some(Route::Approval(id)) if method == Method::POST => {
-            return Box::pin(approvals::answer(exchange, &snapshot, Some(id))).await;
+            return boxed(|| approvals::answer(exchange, &snapshot, Some(id))).await;
         }
-        Some(Route::Link) if method == Method::GET => return Box::pin(link::answer(exchange, &snapshot)).await,
-        Some(Route::Mcp) if method == Method::POST => return Box::pin(mcp::answer(exchange, snapshot)).await,
-        Some(Route::Chat) if method == Method::POST => return Box::pin(chat::complete(exchange, snapshot)).await,
+        Some(Route::Link) if method == Method::GET => return boxed(|| link::answer(exchange, &snapshot)).await,
+        Some(Route::Mcp) if method == Method::POST => return boxed(|| mcp::answer(exchange, snapshot)).await,
+        Some(Route::Chat) if method == Method::POST => return boxed(|| chat::complete(exchange, snapshot)).await,
         Some(Route::Models(name)) if method == Method::GET => {
-            return Box::pin(chat::models(exchange, &snapshot, name)).await;
+            return boxed(|| chat::models(exchange, &snapshot, name)).await;
         }
         Some(
             Route::Call(_)
@@ -81,7 +82,7 @@ pub async fn answer(exchange: &mut Exchange<'_>, snapshot: Arc<Snapshot>) {
     match call_route {
         Ok(call_route) => call::answer(exchange, snapshot, call_route).await,
         // Boxed, so that its state does not add to that of every open stream.
-        Err(methods) => Box::pin(answer_other(exchange, &snapshot, route, &methods)).await,
+        Err(methods) => boxed(|| answer_other(exchange, &snapshot, route, &methods)).await,
     }
 }
 

@@ -12,9 +12,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use connection::Connection;
-use pingora_timeout::timeout;
 use primary::Primary;
 use serde::Serialize;
+use tokio::time::timeout;
 use wire::{Operation, damaged, object, read, read_context, read_counts, read_task, sortable};
 
 use super::backend::{Backend, Body, Change, Condition, Counters, Log, NOT_MIGRATED, Table, Unmet, Webhooks};

@@ -25,9 +25,9 @@ use arc_swap::ArcSwap;
 use async_trait::async_trait;
 pub use backup::{Restored, back_up, restore};
 use batch::Batch;
-use pingora_timeout::timeout;
 use rusqlite::Connection;
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 use writer::{Health, Job, Shared, Writer};
 
 use super::backend::{Backend, Body, Change, Condition, Log, NOT_MIGRATED, Table, Unmet, Webhooks};

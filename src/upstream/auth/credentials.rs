@@ -8,6 +8,7 @@ use secrecy::ExposeSecret;
 use super::cache::{Cache, Issued};
 use super::oauth;
 use super::provider::{Unsigned, secret_header};
+use crate::boxed::boxed;
 use crate::config::{Diagnostic, Inputs, Origin, Secret, Source};
 use crate::egress::{ClientTls, Dialer};
 use crate::upstream::{Network, UpstreamError};
@@ -93,7 +94,7 @@ impl Credentials {
     pub async fn obtain(&self, request: Unsigned<'_>) -> Result<RequestCredentials<'_>, UpstreamError> {
         let own = match (&self.provider, &self.session_header) {
             (None, None) => None,
-            _ => Some(Box::pin(self.make_own(request)).await.map_err(UpstreamError::NoToken)?),
+            _ => Some(boxed(|| self.make_own(request)).await.map_err(UpstreamError::NoToken)?),
         };
         Ok(RequestCredentials { credentials: self, own })
     }

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::response::{Head, read_head};
+use crate::boxed::boxed;
 use crate::config::Address;
 use crate::egress::{AllowedAddrs, Connection, Dialer, Stream};
 use crate::http1::{MAX_JOINED_BYTES, Reader};
@@ -38,7 +39,9 @@ impl<'a> Request<'a> {
     #[inline(always)]
     pub fn header(&mut self, name: &str, value: impl AsRef<[u8]>) {
         // Values are parsed headers or our own names, so this drops nothing in practice.
-        if memchr::memchr2(b'\r', b'\n', value.as_ref()).is_none() {
+        // Unlike a search, a fold is vectorized inline, and compiled away for a constant.
+        let has_line_break = value.as_ref().iter().fold(false, |found, byte| found | matches!(byte, b'\r' | b'\n'));
+        if !has_line_break {
             [name.as_bytes(), b": ", value.as_ref(), b"\r\n"].iter().for_each(|part| self.head.extend_from_slice(part));
         }
     }
@@ -65,7 +68,7 @@ impl<'a> Request<'a> {
             let connection = match pooled.take() {
                 Some(connection) => connection,
                 // Boxed, or 9 kB of handshake state would be part of every call.
-                None => Box::pin(dialer.connect(to)).await?,
+                None => boxed(|| dialer.connect(to)).await?,
             };
             match self.send_over(connection).await {
                 Err(UpstreamError::CutOff) if may_repeat => {}
@@ -79,7 +82,7 @@ impl<'a> Request<'a> {
         let (written, (head, reader)) = if self.body.is_empty() {
             (self.write(stream).await, read_head(stream).await?)
         } else {
-            Box::pin(self.write_while_listening(stream)).await?
+            boxed(|| self.write_while_listening(stream)).await?
         };
         let may_reuse = written && !head.closes;
         Ok((head, Body { reader, connection, may_reuse }))

@@ -16,7 +16,7 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_HEADERS: usize = 128;
 const MAX_INTERIM_RESPONSES: usize = 8;
 
-/// The headers that the proxy has a use for.
+/// The headers that the proxy has a use for. Those that few replies have are boxed, since a call moves it often.
 #[derive(Default)]
 pub struct Head {
     pub status: StatusCode,
@@ -28,9 +28,9 @@ pub struct Head {
     pub retry_after: Option<Duration>,
     /// How long the server says that it keeps an idle connection.
     pub keep_alive: Option<Duration>,
-    pub extensions: Option<HeaderValue>,
-    pub etag: Option<HeaderValue>,
-    pub last_modified: Option<HeaderValue>,
+    pub extensions: Option<Box<HeaderValue>>,
+    pub etag: Option<Box<HeaderValue>>,
+    pub last_modified: Option<Box<HeaderValue>>,
     /// A linked peer says that the call has not reached its agent.
     pub is_unsent: bool,
     pub(super) closes: bool,
@@ -95,7 +95,10 @@ impl Head {
     fn note(&mut self, &Header { name, value }: &Header<'_>, all: &[Header<'_>]) -> Result<(), ReadError> {
         let is = |known: &str| name.eq_ignore_ascii_case(known);
         let says = |word: &str| {
-            value.split(|byte| b",;".contains(byte)).any(|it| it.trim_ascii().eq_ignore_ascii_case(word.as_bytes()))
+            value.len() >= word.len()
+                && value
+                    .split(|byte| b",;".contains(byte))
+                    .any(|it| it.trim_ascii().eq_ignore_ascii_case(word.as_bytes()))
         };
         let number = || str::from_utf8(value).ok().filter(|it| !it.starts_with('+'))?.parse::<usize>().ok();
         let is_end_to_end = || !values(all, "connection").any(|options| hop::is_named(options, name));
@@ -117,11 +120,12 @@ impl Head {
                 number().map(|seconds| Duration::from_secs(seconds as u64)).or_else(|| wait_until(value, all));
         } else if (is("a2a-extensions") || is("x-a2a-extensions")) && is_end_to_end() {
             let earlier = self.extensions.iter().flat_map(|earlier| [earlier.as_bytes(), b", "]);
-            self.extensions = HeaderValue::from_bytes(&earlier.chain([value]).collect::<Vec<_>>().concat()).ok();
+            self.extensions =
+                HeaderValue::from_bytes(&earlier.chain([value]).collect::<Vec<_>>().concat()).ok().map(Box::new);
         } else if is("etag") {
-            self.etag = HeaderValue::from_bytes(value).ok();
+            self.etag = HeaderValue::from_bytes(value).ok().map(Box::new);
         } else if is("last-modified") {
-            self.last_modified = HeaderValue::from_bytes(value).ok();
+            self.last_modified = HeaderValue::from_bytes(value).ok().map(Box::new);
         }
         Ok(())
     }
