@@ -3,21 +3,18 @@
 //! Calls only note these in memory. They are written together, so a crash loses the last moment's.
 
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, HashSet};
 use std::mem::take;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use chrono::{TimeDelta, Utc};
+use foldhash::{HashMap, HashSet};
 
 use super::backend::Change;
+use super::sends::Sends;
 use super::{Event, SendEvent};
 
 /// Of each table here. Past it, more are left out until the next write.
 const MAX_WAITING: usize = 50_000;
-/// With its last line it stays within an allocation of 32 KiB.
-const ENTRY_BYTES: usize = 30 << 10;
-/// As many as the log can hold.
-const MAX_WAITING_ENTRIES: usize = 512;
 /// A refusal is written at once, and those like it as one event after this long.
 const FOLD: TimeDelta = TimeDelta::seconds(60);
 
@@ -27,8 +24,7 @@ pub struct Activity(Mutex<Waiting>);
 #[derive(Default)]
 pub(super) struct Waiting {
     pub events: Vec<Event>,
-    /// Entries of the log of sends, each with lines of JSON.
-    pub sends: Vec<Vec<u8>>,
+    pub sends: Sends,
     /// By caller and agent.
     pub tallies: HashMap<(Arc<str>, Arc<str>), Tally>,
     pub tokens: HashSet<[u8; 4]>,
@@ -63,17 +59,7 @@ impl Activity {
     }
 
     pub fn note_send(&self, send: &SendEvent<'_>) {
-        let sends = &mut self.waiting().sends;
-        if sends.last().is_none_or(|entry| entry.len() >= ENTRY_BYTES) {
-            if sends.len() == MAX_WAITING_ENTRIES {
-                sends.remove(0);
-            }
-            sends.push(Vec::new());
-        }
-        if let Some(entry) = sends.last_mut() {
-            drop(serde_json::to_writer(&mut *entry, &send.stored()));
-            entry.push(b'\n');
-        }
+        self.waiting().sends.push(send);
     }
 
     /// Takes back what could not be written.
@@ -83,8 +69,7 @@ impl Activity {
         let mut waiting = self.waiting();
         waiting.tokens.extend(taken.tokens);
         taken.events.into_iter().for_each(|event| waiting.push(event));
-        let room = MAX_WAITING_ENTRIES - waiting.sends.len();
-        waiting.sends.splice(..0, taken.sends.into_iter().take(room));
+        waiting.sends.restore(taken.sends);
     }
 
     pub fn note_refusal(&self, event: Event) {

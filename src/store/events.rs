@@ -5,8 +5,8 @@ use std::sync::Arc;
 use chrono::{DateTime, SubsecRound, Utc};
 use serde::{Deserialize, Serialize};
 
+use super::Task;
 use super::backend::Log;
-use super::{Sender, Task};
 
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Event {
@@ -47,27 +47,6 @@ pub enum EventKind {
     Reload,
 }
 
-/// A send that has no task record. There may be one for each call, so it borrows, and is stored without keys.
-pub struct SendEvent<'a> {
-    /// In milliseconds.
-    pub at: i64,
-    pub sender: Sender,
-    pub caller: &'a str,
-    pub agent: &'a str,
-    pub task_id: Option<&'a str>,
-    pub state: &'a str,
-    pub reason: Option<&'a str>,
-}
-
-pub(super) type StoredSend<T> = (i64, u64, Option<u32>, T, T, Option<T>, T, Option<T>);
-
-impl SendEvent<'_> {
-    pub(super) fn stored(&self) -> StoredSend<&str> {
-        let &Self { at, sender: Sender { request_id, token, .. }, caller, agent, task_id, state, reason } = self;
-        (at, u64::from_be_bytes(request_id), token.map(u32::from_be_bytes), caller, agent, task_id, state, reason)
-    }
-}
-
 impl Event {
     /// What a caller can cause at will must not push out what a person has done.
     pub(super) fn log(&self) -> Log {
@@ -98,27 +77,11 @@ impl Event {
         }
     }
 
-    /// Reads one that was stored as a [`SendEvent`].
-    pub(super) fn of_stored_send(
-        (at, request_id, token, caller, agent, task_id, state, reason): StoredSend<String>,
-    ) -> Self {
-        Self {
-            caller: Some(caller.into()),
-            token: token.map(|token| format!("{token:08x}").into()),
-            agent: Some(agent.into()),
-            task_id,
-            state: Some(state.into()),
-            reason: reason.map(Into::into),
-            request_id: Some(format!("{request_id:016x}")),
-            ..Self::at(DateTime::from_timestamp_millis(at).unwrap_or_default(), EventKind::Send)
-        }
-    }
-
     pub(super) fn to_line(&self) -> String {
         serde_json::to_string(self).unwrap_or_default() + "\n"
     }
 
-    fn at(at: DateTime<Utc>, event: EventKind) -> Self {
+    pub(super) fn at(at: DateTime<Utc>, event: EventKind) -> Self {
         let (caller, token, agent, task_id, state, reason, request_id, approver, count) = Default::default();
         Self { at, event, caller, token, agent, task_id, state, reason, request_id, approver, count }
     }

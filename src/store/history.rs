@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::activity::Waiting;
 use super::backend::{Change, Count, Log};
-use super::{Event, Holder, Reader, Store, Tally, Task, TaskId, Unavailable};
+use super::{Event, Holder, Reader, Store, Tally, Task, TaskId, Unavailable, sends};
 use crate::a2a::State;
 
 pub const USAGE_DAYS: i64 = 100;
@@ -62,14 +62,13 @@ impl Reader {
         for log in [Log::Sends, Log::Refusals, Log::Operations] {
             let mut after = 0;
             while let entries @ [.., (last, _)] = &self.backend.entries(log, after).await?[..] {
-                for line in entries.iter().flat_map(|(_, entry)| entry.lines()) {
-                    let event = match log {
-                        Log::Sends => serde_json::from_str(line).map(Event::of_stored_send),
-                        _ => serde_json::from_str(line),
+                for (_, entry) in entries {
+                    let read = match log {
+                        Log::Sends => sends::read(entry),
+                        _ => entry.lines().map(|line| serde_json::from_str(line).ok()).collect(),
                     };
-                    events.extend(
-                        Some(event.map_err(|_| Unavailable("the history is damaged".into()))?).filter(&is_wanted),
-                    );
+                    let read = read.ok_or_else(|| Unavailable("the history is damaged".into()))?;
+                    events.extend(read.into_iter().filter(&is_wanted));
                 }
                 after = *last;
             }
@@ -134,7 +133,7 @@ impl Store {
         }
         changes.extend(tokens.iter().map(|it| Change::Raise(count(TOKENS.into(), hex::encode(it)), now.timestamp())));
         changes.extend(
-            sends.iter().map(|entry| self.append(Log::Sends, str::from_utf8(entry).unwrap_or_default().into())),
+            sends.entries.iter().map(|entry| self.append(Log::Sends, str::from_utf8(entry).unwrap_or_default().into())),
         );
         for log in [Log::Refusals, Log::Operations] {
             let events = Vec::from_iter(events.iter().filter(|it| it.log() == log).map(Event::to_line));
