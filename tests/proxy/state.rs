@@ -249,3 +249,23 @@ async fn a_newer_foreign_or_damaged_file_is_refused_and_left_alone() {
         assert_eq!(fs::read(&path).unwrap(), bytes);
     }
 }
+
+#[tokio::test]
+async fn records_move_from_the_log_to_the_file_under_steady_writes_and_after_the_last() {
+    let proxy = before(&Mock::with_tasks("1.0").await, "").await;
+    let without_log = || {
+        let folder = tempfile::tempdir().unwrap();
+        fs::copy(proxy.files.path("legation.db"), folder.path().join("copy")).unwrap();
+        let copy = Connection::open(folder.path().join("copy")).unwrap();
+        // A copy may be torn, or from before the tables.
+        copy.query_row("SELECT count(*) FROM tasks", [], |row| row.get(0)).unwrap_or(0)
+    };
+    let mut sent = 0;
+    while sent == 0 || without_log() == 0 {
+        assert!(sent < 3000, "the writer is left to empty a full log");
+        start(&proxy).await;
+        sent += 1;
+    }
+    start(&proxy).await;
+    eventually("the file alone has every task", async || without_log() == sent + 1).await;
+}

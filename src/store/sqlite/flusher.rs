@@ -1,6 +1,6 @@
-//! The thread that moves commits from the log to the file, and onto the disk.
+//! The thread that puts commits onto the disk, and moves them from the log to the file.
 //!
-//! The writer does the same when the log is full, and every private call waits for it. This leaves
+//! The writer moves them when the log is full, and every private call waits for it. This leaves
 //! it only the last moment's share.
 
 use std::fs::File;
@@ -14,16 +14,28 @@ use super::writer::Shared;
 use crate::store::Unavailable;
 
 const INTERVAL: Duration = Duration::from_millis(200);
+/// A checkpoint takes several syncs, so it waits for this many pages, or for a pause in the writes.
+const CHECKPOINT_PAGES: i64 = 1000;
+const PAUSE: Duration = Duration::from_millis(500);
 
 pub fn run(shared: &Shared, commits: &Receiver<()>) {
     let mut kept = None;
-    for () in commits {
-        std::thread::sleep(INTERVAL);
-        let flushed = kept.take().map_or_else(|| Flusher::open(shared), Ok).and_then(|it| kept.insert(it).flush());
+    let mut attempt = |step: fn(&Flusher) -> Result<(), Unavailable>| {
+        let outcome = kept.take().map_or_else(|| Flusher::open(shared), Ok).and_then(|it| step(kept.insert(it)));
         // Nothing is lost by it, and the writer reports a disk that fails.
-        if let Err(Unavailable(error)) = flushed {
+        if let Err(Unavailable(error)) = outcome {
             tracing::debug!(error, "cannot flush the state file");
         }
+    };
+    for () in commits {
+        loop {
+            std::thread::sleep(INTERVAL);
+            attempt(Flusher::flush);
+            if commits.recv_timeout(PAUSE).is_err() {
+                break;
+            }
+        }
+        attempt(Flusher::checkpoint);
     }
 }
 
@@ -39,8 +51,14 @@ impl Flusher {
     }
 
     fn flush(&self) -> Result<(), Unavailable> {
-        // A checkpoint that a reader holds back does not sync the log, on which SQLite keeps no locks.
+        // SQLite keeps no locks on the log, so it may be opened and closed.
         File::open(file::log_of(&self.connection))?.sync_data()?;
+        let (_, written, moved): (bool, i64, i64) =
+            self.connection.query_row("PRAGMA wal_checkpoint(NOOP)", [], |row| row.try_into())?;
+        if written - moved < CHECKPOINT_PAGES { Ok(()) } else { self.checkpoint() }
+    }
+
+    fn checkpoint(&self) -> Result<(), Unavailable> {
         self.connection.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))?;
         // SQLite syncs the file only if nothing was committed meanwhile.
         Ok(self.file.sync_data()?)
