@@ -1,13 +1,13 @@
 //! What runs in the background besides discovery.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{Setup, SharedState, swarmclaw, traces};
 use crate::access::Keyring;
@@ -18,7 +18,7 @@ use crate::{link, tasks, upstream};
 /// Well within the second that a revocation or a stop may take.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
-const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
+const FLUSH_INTERVAL: Duration = Duration::from_millis(125);
 const HOSTED_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct BackgroundTasks {
@@ -121,7 +121,7 @@ async fn follow_pairings(shared: Arc<SharedState>) {
         };
         // The store logs its own errors.
         drop(pairings.track_absences(&shared.store, is_defined).await);
-        sleep(POLL_INTERVAL).await;
+        next_tick(POLL_INTERVAL).await;
     }
 }
 
@@ -129,7 +129,7 @@ async fn reconcile_hosted_tasks(shared: Arc<SharedState>) {
     loop {
         // The store logs its own errors.
         drop(shared.hosted.reconcile().await);
-        sleep(HOSTED_POLL_INTERVAL).await;
+        next_tick(HOSTED_POLL_INTERVAL).await;
     }
 }
 
@@ -144,13 +144,13 @@ async fn deliver(shared: Arc<SharedState>) {
 async fn flush_backlog(shared: Arc<SharedState>) {
     loop {
         shared.store.flush_backlog().await;
-        sleep(FLUSH_INTERVAL).await;
+        next_tick(FLUSH_INTERVAL).await;
     }
 }
 
 async fn flush_activity(shared: Arc<SharedState>) {
     loop {
-        sleep(POLL_INTERVAL).await;
+        next_tick(POLL_INTERVAL).await;
         // The store logs its own errors.
         drop(shared.store.flush_activity(false).await);
     }
@@ -160,6 +160,13 @@ async fn follow_stops(shared: Arc<SharedState>) {
     loop {
         // The store logs its own errors.
         drop(shared.read_stops().await);
-        sleep(POLL_INTERVAL).await;
+        next_tick(POLL_INTERVAL).await;
     }
+}
+
+/// A wake-up costs more than a poll. So each waits for its next whole `period`, and the periods divide each other.
+async fn next_tick(period: Duration) {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let periods = START.elapsed().div_duration_f64(period).floor() + 1.0;
+    sleep_until(*START + period.mul_f64(periods)).await;
 }
