@@ -102,6 +102,8 @@ pub async fn resume(target: Target) -> Result<(), Errors> {
 async fn follow(records: &Records, stop: &Stop) -> Result<Report, Errors> {
     let (mut report, started, mut last_news) = (Report::new(), Instant::now(), Instant::now());
     loop {
+        // Before the reads, which may be slow: only a report that was read after this has every send.
+        let has_spread = started.elapsed() > Stop::SPREAD;
         // In this order, so that a task which a cancel has ended is in the second.
         let open = records.store.open_tasks(&stop.selector, &records.aliases).await?;
         let known = records.store.cancellations(stop).await?;
@@ -111,7 +113,7 @@ async fn follow(records: &Records, stop: &Stop) -> Result<Report, Errors> {
         if now != report {
             (report, last_news) = (now, Instant::now());
         }
-        let is_complete = started.elapsed() > Stop::SPREAD && report.values().all(Option::is_some);
+        let is_complete = has_spread && report.values().all(Option::is_some);
         if is_complete || last_news.elapsed() > PATIENCE[usize::from(has_begun)] {
             return Ok(report);
         }

@@ -29,6 +29,8 @@ pub struct CallGuard {
     _permits: Permits,
 }
 
+type Check = fn(&CallGuard, &SharedState) -> Result<(), Revocation>;
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Revocation {
     #[error(transparent)]
@@ -102,7 +104,7 @@ impl CallGuard {
 
     /// Whether the caller may still be answered, and the agent be asked.
     pub fn check(&self, shared: &SharedState) -> Result<(), Revocation> {
-        if *shared.epoch.borrow() == self.granted_in { Ok(()) } else { self.check_caller(shared) }
+        if *shared.epoch.borrow() == self.granted_in { Ok(()) } else { self.recheck(shared, Self::check_caller) }
     }
 
     /// Resolves when [`Self::check`] fails.
@@ -116,23 +118,26 @@ impl CallGuard {
         self.until_refused(shared, Self::check_connection).await
     }
 
-    async fn until_refused(
-        &self,
-        shared: &SharedState,
-        check: fn(&Self, &SharedState) -> Result<(), Revocation>,
-    ) -> Revocation {
+    async fn until_refused(&self, shared: &SharedState, check: Check) -> Revocation {
         let mut changes = shared.epoch.subscribe();
         loop {
-            if *changes.borrow_and_update() != self.granted_in {
-                self.send.iter().for_each(|send| send.tell_stops(&shared.stops.all(), &self.outcome()));
-                if let Err(revocation) = check(self, shared) {
-                    return revocation;
-                }
+            if *changes.borrow_and_update() != self.granted_in
+                && let Err(revocation) = self.recheck(shared, check)
+            {
+                return revocation;
             }
             if changes.changed().await.is_err() {
                 return Revocation::Shutdown;
             }
         }
+    }
+
+    #[cold]
+    fn recheck(&self, shared: &SharedState, check: Check) -> Result<(), Revocation> {
+        let verdict = check(self, shared);
+        // Afterwards, or a stop that came in between would end the send and never hear of it.
+        self.send.iter().for_each(|send| send.tell_stops(&shared.stops.all(), &self.outcome()));
+        verdict
     }
 
     fn check_caller(&self, shared: &SharedState) -> Result<(), Revocation> {
@@ -166,5 +171,80 @@ impl CallGuard {
 impl Drop for CallGuard {
     fn drop(&mut self) {
         self.send.iter().for_each(|send| send.close(&self.outcome()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use chrono::{SubsecRound, Utc};
+    use tokio::runtime::Handle;
+    use tokio::task::block_in_place;
+
+    use super::*;
+    use crate::access::TokenHash;
+    use crate::config::{Inputs, load_text};
+    use crate::egress::SystemRoots;
+    use crate::runtime::Setup;
+    use crate::store::{self, Cancellation, Migration, Selector, Sender, Stop};
+
+    const CONFIG: &str = r#"
+        [agents.a]
+        base_url = "http://127.0.0.1:1"
+        published = true
+        exposed_skills = ["*"]
+
+        [callers.c]
+        tokens = ["t"]
+        agents = ["a"]
+    "#;
+
+    /// As a poll does, up to the moment when it would have the calls checked again.
+    fn read_stops(shared: &SharedState) {
+        block_in_place(|| Handle::current().block_on(shared.stops.refresh(&shared.store))).unwrap();
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_send_that_a_stop_ends_is_in_its_report_whichever_check_sees_it_first() {
+        for is_waiting in [false, true] {
+            let folder = tempfile::tempdir().unwrap();
+            let config = Arc::new(load_text(&folder.path().join("legation.toml"), CONFIG.into()).unwrap());
+            let store = Arc::new(store::open(&config.state, Migration::default()).unwrap());
+            let setup = Setup::build(config, &SystemRoots::read().unwrap(), None, &mut Inputs::default());
+            let shared = SharedState::new(Arc::new(setup), store.clone());
+            let snapshot = shared.snapshot();
+            let identity = snapshot.setup.callers.identify(Some(TokenHash::of(b"t"))).unwrap();
+            let (agent, limits) = (snapshot.catalog.find("a").unwrap(), Limits::of(std::iter::empty()));
+            let send = SendLog {
+                store: store.clone(),
+                identity: identity.clone(),
+                agent: agent.name.clone(),
+                at: 0,
+                sender: Sender { request_id: [0; 8], token: None, held_as: None },
+                is_recorded: false,
+                starts_task: true,
+            };
+            let guard =
+                CallGuard::new(snapshot.epoch(), identity, agent, limits, Operation::Send, Permits::new(), Some(send));
+            guard.count_request(1, 0);
+            let stop =
+                Stop { selector: Selector::default(), reason: "a drill".into(), at: Utc::now().trunc_subsecs(3) };
+            store.stop(&stop).await.unwrap();
+            // For some other change.
+            shared.recheck_calls();
+            let revocation = if is_waiting {
+                let check: Check = |guard, shared| {
+                    read_stops(shared);
+                    guard.check_caller(shared)
+                };
+                guard.until_refused(&shared, check).await
+            } else {
+                read_stops(&shared);
+                guard.check(&shared).unwrap_err()
+            };
+            assert!(matches!(revocation, Revocation::Stopped(_)), "{revocation}");
+            store.flush_activity(false).await.unwrap();
+            let report = store.cancellations(&stop).await.unwrap();
+            assert_eq!(Vec::from_iter(report.into_values()), [Some(Cancellation::Unrecorded)], "{is_waiting}");
+        }
     }
 }

@@ -102,7 +102,11 @@ pub struct SharedState {
 }
 
 impl SharedState {
-    pub(super) fn new(snapshot: Snapshot, store: Arc<Store>) -> Self {
+    /// Nothing has been discovered yet.
+    pub(super) fn new(setup: Arc<Setup>, store: Arc<Store>) -> Self {
+        let at = Utc::now();
+        let last_load = Arc::new(Load { at, errors: Vec::new(), accepted_at: at });
+        let snapshot = Snapshot { catalog: setup.catalog(None, None), setup, last_load, epoch: 0.into() };
         let hosted = Hosted::new(store.clone());
         Self {
             metrics: Metrics::new(),

@@ -78,15 +78,8 @@ impl Supervisor {
             move || flag.set()
         };
         let setup = Arc::new(Setup::build(Arc::new(config), &roots, None, &mut inputs));
-        let at = Utc::now();
-        let last_load = Arc::new(Load { at, errors: Vec::new(), accepted_at: at });
-        let offline = Snapshot {
-            catalog: setup.catalog(None, None),
-            setup: setup.clone(),
-            last_load: last_load.clone(),
-            epoch: 0.into(),
-        };
-        let shared = Arc::new(SharedState::new(offline, store));
+        let shared = Arc::new(SharedState::new(setup.clone(), store));
+        let last_load = shared.snapshot().last_load.clone();
         let mut supervisor = Self {
             path,
             background: BackgroundTasks::start(background.clone(), &shared),
