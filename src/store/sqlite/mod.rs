@@ -6,6 +6,7 @@ mod batch;
 mod columns;
 mod file;
 mod flusher;
+mod gather;
 mod hosts;
 mod journal;
 mod migration;

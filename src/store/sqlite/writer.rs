@@ -12,6 +12,7 @@ use rusqlite::{Connection, TransactionBehavior};
 
 use super::batch::Batch;
 use super::file;
+use super::gather::Gatherer;
 use super::hosts::Hosts;
 use super::journal::Journals;
 use crate::config::StateSettings;
@@ -20,9 +21,6 @@ use crate::store::clock::Clock;
 use crate::store::usage::Usage;
 use crate::store::{Holder, Unavailable};
 
-const MAX_BATCH: usize = 1024;
-const GATHERING_STEP: Duration = Duration::from_micros(300);
-const MAX_GATHERING_STEPS: usize = 6;
 /// How often the file is looked at, and tried again while it fails.
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 const MIN_EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
@@ -112,13 +110,13 @@ impl Writer {
     }
 
     pub fn run(mut self, jobs: &Receiver<Job>) {
-        let mut last_commit = Instant::now();
+        let mut gatherer = Gatherer::new(Instant::now());
         loop {
             let next_upkeep = self.upkeep();
             match jobs.recv_timeout(next_upkeep.saturating_duration_since(Instant::now())) {
                 Ok(first) => {
-                    self.run_jobs(gather(first, jobs, last_commit.elapsed() < GATHERING_STEP));
-                    last_commit = Instant::now();
+                    self.run_jobs(gatherer.gather(first, jobs, Instant::now(), std::thread::sleep));
+                    gatherer.note_commit(Instant::now());
                 }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
@@ -279,19 +277,4 @@ impl Writer {
 /// Long work pauses for as long as its last step took, so that other processes get the write lock too.
 fn next_step(start: Instant) -> Instant {
     start + 2 * start.elapsed()
-}
-
-/// A commit costs as much as several records. So while writes follow each other closely, it waits
-/// a moment for those that are on their way.
-fn gather(first: Job, jobs: &Receiver<Job>, is_busy: bool) -> Vec<Job> {
-    let mut batch: Vec<_> = [first].into_iter().chain(jobs.try_iter().take(MAX_BATCH)).collect();
-    for _ in 0..if is_busy { MAX_GATHERING_STEPS } else { 0 } {
-        let before = batch.len();
-        std::thread::sleep(GATHERING_STEP);
-        batch.extend(jobs.try_iter().take(MAX_BATCH.saturating_sub(before)));
-        if batch.len() == before {
-            break;
-        }
-    }
-    batch
 }
