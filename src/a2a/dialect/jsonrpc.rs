@@ -1,6 +1,6 @@
 //! The JSON-RPC 2.0 envelope.
 
-use std::sync::Arc;
+use smol_str::SmolStr;
 
 use crate::a2a::json::{Json, Object, Strictness};
 use crate::a2a::model::refs::checked;
@@ -11,7 +11,7 @@ const MAX_ID_BYTES: usize = 1024;
 
 /// A request's id as the caller wrote it.
 #[derive(Clone, Debug, Default)]
-pub struct Id(Option<Arc<str>>);
+pub struct Id(Option<SmolStr>);
 
 impl Id {
     /// Whether `response` is framed as the answer to the request with this id.

@@ -4,8 +4,9 @@
 //! has long left the CPU's caches, and fetching that costs more than the parsing.
 
 use std::borrow::Cow;
-use std::cell::RefCell;
-use std::mem::take;
+use std::cell::Cell;
+use std::iter::once_with;
+use std::mem::{ManuallyDrop, take};
 use std::ops::Deref;
 
 use super::Json;
@@ -15,7 +16,15 @@ use super::key::{Fingerprint, Outline, same_key};
 const MAX_SPARE_LISTS: usize = 32;
 const MAX_SPARE_CAPACITY: usize = 8;
 
-thread_local!(static SPARE: RefCell<Vec<Vec<Member<'static>>>> = const { RefCell::new(Vec::new()) });
+thread_local! {
+    static SPARE: Spare = const { Spare { lists: [const { Cell::new(Vec::new()) }; _], count: Cell::new(0) } };
+}
+
+/// A stack of empty lists. A `Vec` of them would have to be ready to grow, which slows each use.
+struct Spare {
+    lists: [Cell<Vec<Member<'static>>>; MAX_SPARE_LISTS],
+    count: Cell<usize>,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Member<'a> {
@@ -34,17 +43,26 @@ pub(super) struct Members<'a> {
 impl<'a> Members<'a> {
     #[inline]
     pub fn spare() -> Self {
-        Self { list: SPARE.with_borrow_mut(Vec::pop).unwrap_or_else(|| Vec::with_capacity(4)), outlines: 0 }
+        let list = SPARE.with(|Spare { lists, count }| match count.get() {
+            0 => Vec::with_capacity(4),
+            _ => lists[count.replace(count.get() - 1) - 1].take(),
+        });
+        Self { list, outlines: 0 }
     }
 
     /// Of a key in camelCase, under any spelling.
     #[inline(always)]
     pub fn position(&self, key: &str) -> Option<usize> {
         let outline = Outline::of(key.as_bytes());
-        if self.outlines & outline.bit() == 0 { None } else { self.search(outline, key) }
+        if self.outlines & outline.bit() == 0 {
+            return None;
+        }
+        // Compared here, where the key is a constant.
+        let (position, likely) = self.iter().enumerate().find(|(_, it)| it.fingerprint.outline() == outline)?;
+        if likely.key == key { Some(position) } else { self.search(outline, key) }
     }
 
-    #[inline(never)]
+    #[cold]
     fn search(&self, outline: Outline, key: &str) -> Option<usize> {
         self.iter().position(|member| member.fingerprint.outline() == outline && same_key(&member.key, key))
     }
@@ -65,6 +83,16 @@ impl<'a> Members<'a> {
         self.list.push(member);
     }
 
+    /// Adds a member whose value is null for now.
+    #[inline(always)]
+    pub fn add(&mut self, fingerprint: Fingerprint, key: &'a str) -> &mut Member<'a> {
+        let position = self.list.len();
+        self.outlines |= fingerprint.outline().bit();
+        // `push` would build it on the stack, and then copy it.
+        self.list.extend(once_with(|| Member { fingerprint, key: key.into(), value: Json::NULL }));
+        &mut self.list[position]
+    }
+
     pub fn remove(&mut self, position: usize) -> Json<'a> {
         self.list.remove(position).value
     }
@@ -80,23 +108,22 @@ impl<'a> Members<'a> {
 
 impl Drop for Members<'_> {
     fn drop(&mut self) {
-        let mut list = take(&mut self.list);
-        if (4..=MAX_SPARE_CAPACITY).contains(&list.capacity()) {
-            while let Some(member) = list.pop() {
-                // Most own nothing, and a call to their destructor would cost more than their parsing.
-                if let Member { key: Cow::Borrowed(_), value: Json::Leaf(Cow::Borrowed(_)), .. } = member {
-                    std::mem::forget(member);
-                }
-            }
-            // Collecting into the same type keeps the allocation, and sheds the lifetime.
-            let empty = list.into_iter().map_while(|_| None).collect();
-            _ = SPARE.try_with(|spare| {
-                let mut spare = spare.borrow_mut();
-                if spare.len() < MAX_SPARE_LISTS {
-                    spare.push(empty);
-                }
-            });
+        if !(4..=MAX_SPARE_CAPACITY).contains(&self.list.capacity()) {
+            return;
         }
+        // Most own nothing, and a call to their destructor would cost more than their parsing.
+        for member in &mut self.list {
+            if !matches!(member, Member { key: Cow::Borrowed(_), value: Json::Leaf(Cow::Borrowed(_)), .. }) {
+                (member.key, member.value) = ("".into(), Json::NULL);
+            }
+        }
+        _ = SPARE.try_with(|Spare { lists, count }| {
+            if let Some(slot) = lists.get(count.get()) {
+                count.set(count.get() + 1);
+                // Collecting into the same type keeps the allocation, and sheds the lifetime.
+                slot.set(take(&mut self.list).into_iter().map(ManuallyDrop::new).filter_map(|_| None).collect());
+            }
+        });
     }
 }
 

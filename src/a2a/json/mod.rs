@@ -65,7 +65,7 @@ impl<'a> Json<'a> {
     pub fn as_str(&self) -> Option<Cow<'_, str>> {
         let quoted = self.leaf()?;
         let inner = quoted.strip_prefix('"')?.strip_suffix('"')?;
-        if memchr::memchr(b'\\', inner.as_bytes()).is_some() {
+        if string::has_escape(inner.as_bytes()) {
             return serde_json::from_str(quoted).ok().map(Cow::Owned);
         }
         Some(Cow::Borrowed(inner))

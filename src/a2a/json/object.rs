@@ -56,6 +56,7 @@ impl<'a> Object<'a> {
         self.get(key)?.as_object()
     }
 
+    #[inline]
     pub fn object_mut(&mut self, key: &str) -> Option<&mut Self> {
         self.get_mut(key)?.as_object_mut()
     }
@@ -65,6 +66,7 @@ impl<'a> Object<'a> {
         self.get(key)?.leaf()?.parse().ok()
     }
 
+    #[inline]
     pub fn take(&mut self, key: &str) -> Option<Json<'a>> {
         let position = self.members.position(key)?;
         Some(self.members.remove(position)).filter(|value| !value.is_null())

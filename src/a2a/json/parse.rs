@@ -88,8 +88,9 @@ impl<'a> Json<'a> {
         let text = simdutf8::basic::from_utf8(bytes)
             .map_err(|_| ProtocolError::new(Code::PARSE_ERROR, "the body is not UTF-8"))?;
         let mut parser = Parser { text, at: 0, depth: 0, values: 0, strictness, checking_only: false };
-        let json = parser.value().and_then(|json| if parser.peek().is_none() { Ok(json) } else { Err(Stop::Syntax) });
-        json.map_err(|stop| match stop {
+        let mut json = Self::NULL;
+        let read = parser.value(&mut json).and_then(|()| parser.peek().map_or(Ok(json), |_| Err(Stop::Syntax)));
+        read.map_err(|stop| match stop {
             Stop::Syntax => {
                 ProtocolError::new(Code::PARSE_ERROR, format!("the body is not JSON, at byte {}", parser.at))
             }
@@ -105,6 +106,12 @@ enum Stop {
     Refused(Box<String>),
 }
 
+enum Key<'a> {
+    Plain(&'a str),
+    /// With its quotes.
+    Escaped(&'a str),
+}
+
 struct Parser<'a> {
     text: &'a str,
     at: usize,
@@ -115,101 +122,128 @@ struct Parser<'a> {
     checking_only: bool,
 }
 
+/// Each value is read `into` its place, which holds null. To return it would mean copying what has only just been
+/// written, and that stalls the CPU.
 impl<'a> Parser<'a> {
-    fn value(&mut self) -> Result<Json<'a>, Stop> {
+    fn value(&mut self, into: &mut Json<'a>) -> Result<(), Stop> {
         match self.peek() {
-            Some(b'{') => self.object().map(Json::Object),
-            Some(b'[') => {
-                let mut items = Vec::with_capacity(usize::from(!self.checking_only));
-                self.sequence(b']', |parser| {
-                    parser.count()?;
-                    let item = parser.value()?;
-                    if !parser.checking_only {
-                        items.push(item);
-                    }
-                    Ok(())
-                })?;
-                Ok(Json::Array(items))
-            }
-            _ => self.leaf(),
+            Some(b'{') => self.object(begin_object(into)),
+            Some(b'[') => self.array(into),
+            _ => self.leaf(into),
         }
     }
 
-    fn object(&mut self) -> Result<Object<'a>, Stop> {
-        let mut members = Members::spare();
+    fn array(&mut self, into: &mut Json<'a>) -> Result<(), Stop> {
+        let mut items = Vec::with_capacity(usize::from(!self.checking_only));
+        self.sequence(b']', |parser| {
+            parser.count()?;
+            if parser.checking_only {
+                return parser.value(&mut Json::raw("null"));
+            }
+            let position = items.len();
+            items.resize_with(position + 1, || Json::NULL);
+            parser.value(&mut items[position])
+        })?;
+        fill(into, Json::Array(items));
+        Ok(())
+    }
+
+    fn object(&mut self, members: &mut Members<'a>) -> Result<(), Stop> {
         self.sequence(b'}', |parser| {
             parser.count()?;
-            let key = parser.key()?.ok_or(Stop::Syntax)?;
-            let is_folded = match parser.strictness {
-                Strictness::Unambiguous => true,
-                Strictness::FreeForm => false,
-                // A reply may have `_id` beside `id`, or `Name` beside `name`: no client confuses them.
-                _ => key.as_bytes().first().is_some_and(u8::is_ascii_lowercase),
+            let member = match parser.key()? {
+                Key::Plain(key) => members.add(parser.new_key(key, members)?, key),
+                Key::Escaped(quoted) => parser.add_escaped(quoted, members)?,
             };
-            let fingerprint = if is_folded { Fingerprint::of(&key) } else { Fingerprint::exact(&key) };
-            if members.contains(fingerprint) {
-                return refuse(format!("the key `{key:.64}` occurs twice, or in two spellings"));
+            match parser.peek() {
+                Some(b'{' | b'[') => parser.nested(member),
+                _ => parser.leaf(&mut member.value),
             }
-            if members.len() == MAX_KEYS_PER_OBJECT {
-                return refuse(format!("an object has more than {MAX_KEYS_PER_OBJECT} keys"));
-            }
-            let nests = matches!(parser.peek(), Some(b'{' | b'['));
-            let value = if nests { parser.nested(&key, fingerprint)? } else { parser.leaf()? };
-            members.push(Member { fingerprint, key, value });
-            Ok(())
-        })?;
-        Ok(Object { members })
+        })
+    }
+
+    /// Refuses a key that may not join `members`.
+    #[inline(always)]
+    fn new_key(&self, key: &str, members: &Members<'a>) -> Result<Fingerprint, Stop> {
+        let is_folded = match self.strictness {
+            Strictness::Unambiguous => true,
+            Strictness::FreeForm => false,
+            // A reply may have `_id` beside `id`, or `Name` beside `name`: no client confuses them.
+            _ => key.as_bytes().first().is_some_and(u8::is_ascii_lowercase),
+        };
+        let fingerprint = if is_folded { Fingerprint::of(key) } else { Fingerprint::exact(key) };
+        if members.contains(fingerprint) {
+            return refuse(format!("the key `{key:.64}` occurs twice, or in two spellings"));
+        }
+        if members.len() == MAX_KEYS_PER_OBJECT {
+            return refuse(format!("an object has more than {MAX_KEYS_PER_OBJECT} keys"));
+        }
+        Ok(fingerprint)
+    }
+
+    #[cold]
+    fn add_escaped<'m>(&self, quoted: &str, members: &'m mut Members<'a>) -> Result<&'m mut Member<'a>, Stop> {
+        let key = unescape(quoted).ok_or(Stop::Syntax)?;
+        let member = members.add(self.new_key(&key, members)?, "");
+        member.key = key;
+        Ok(member)
     }
 
     /// The object or array under a key.
-    fn nested(&mut self, key: &str, fingerprint: Fingerprint) -> Result<Json<'a>, Stop> {
+    fn nested(&mut self, Member { fingerprint, key, value }: &mut Member<'a>) -> Result<(), Stop> {
         match self.strictness {
-            Strictness::Ids => return self.identifying_part(fingerprint),
+            Strictness::Ids => return self.identifying_part(*fingerprint, value),
             Strictness::Outermost | Strictness::FreeForm => {}
             _ if key == "metadata" || key == "data" => {}
-            _ if self.checking_only || STRUCTURE.contains(&fingerprint) => return self.value(),
+            _ if self.checking_only || STRUCTURE.contains(fingerprint) => return self.value(value),
             Strictness::Structure => {}
-            Strictness::Unambiguous => return self.checked_leaf(),
+            Strictness::Unambiguous => return self.checked_leaf(value),
         }
-        self.leaf()
+        self.leaf(value)
     }
 
     /// Of an object, only the first member under each identifying key is kept, and the rest cannot be wrong.
-    fn identifying_part(&mut self, key: Fingerprint) -> Result<Json<'a>, Stop> {
+    #[inline(never)]
+    fn identifying_part(&mut self, key: Fingerprint, into: &mut Json<'a>) -> Result<(), Stop> {
         if self.peek() != Some(b'{') || !IDENTIFYING.contains(&key) {
-            return self.leaf();
+            return self.leaf(into);
         }
-        let mut members = Members::spare();
+        let members = begin_object(into);
         self.sequence(b'}', |parser| {
-            let key =
-                parser.key()?.filter(|key| key.starts_with(|it: char| it.is_ascii_lowercase())).unwrap_or_default();
+            let key = match parser.key()? {
+                Key::Plain(key) => Some(key.into()),
+                Key::Escaped(quoted) => unescape(quoted),
+            };
+            let key = key.filter(|key| key.starts_with(|it: char| it.is_ascii_lowercase())).unwrap_or_default();
             let fingerprint = Fingerprint::of(&key);
             let is_new = IDENTIFYING.contains(&fingerprint) && !members.contains(fingerprint);
             if !is_new || parser.depth > MAX_IDENTIFYING_DEPTH {
                 return parser.skip();
             }
-            members.push(Member { fingerprint, key, value: parser.identifying_part(fingerprint)? });
-            Ok(())
-        })?;
-        Ok(Json::Object(Object { members }))
+            let member = members.add(fingerprint, "");
+            member.key = key;
+            parser.identifying_part(fingerprint, &mut member.value)
+        })
     }
 
     /// The next value's text. `peek` has passed any space before it.
     #[inline(always)]
-    fn leaf(&mut self) -> Result<Json<'a>, Stop> {
+    fn leaf(&mut self, into: &mut Json<'a>) -> Result<(), Stop> {
         let start = self.at;
         self.skip()?;
-        Ok(Json::Leaf(self.text[start..self.at].into()))
+        fill(into, Json::Leaf(self.text[start..self.at].into()));
+        Ok(())
     }
 
     /// The same, once no object in it has a key twice.
     #[inline(never)]
-    fn checked_leaf(&mut self) -> Result<Json<'a>, Stop> {
+    fn checked_leaf(&mut self, into: &mut Json<'a>) -> Result<(), Stop> {
         let start = self.at;
         self.checking_only = true;
-        self.value()?;
+        self.value(&mut Json::raw("null"))?;
         self.checking_only = false;
-        Ok(Json::Leaf(self.text[start..self.at].into()))
+        fill(into, Json::Leaf(self.text[start..self.at].into()));
+        Ok(())
     }
 
     #[inline(always)]
@@ -250,17 +284,13 @@ impl<'a> Parser<'a> {
         self.expect(close)
     }
 
-    /// A key and its colon. `None` if it holds half of a surrogate pair.
+    /// A key and its colon.
     #[inline(always)]
-    fn key(&mut self) -> Result<Option<Cow<'a, str>>, Stop> {
+    fn key(&mut self) -> Result<Key<'a>, Stop> {
         self.peek();
         let (start, escaped, end) = (self.at, self.string()?, self.at);
         self.expect(b':')?;
-        if escaped {
-            cold_path();
-            return Ok(serde_json::from_str(&self.text[start..end]).map(Cow::Owned).ok());
-        }
-        Ok(Some(self.text[start + 1..end - 1].into()))
+        Ok(if escaped { Key::Escaped(&self.text[start..end]) } else { Key::Plain(&self.text[start + 1..end - 1]) })
     }
 
     /// Passes over a string, and returns whether it holds an escape.
@@ -344,6 +374,24 @@ impl<'a> Parser<'a> {
     fn rest(&self) -> &'a [u8] {
         &self.text.as_bytes()[self.at..]
     }
+}
+
+/// Assigning would call the destructor of the null.
+#[inline(always)]
+fn fill<'a>(null: &mut Json<'a>, value: Json<'a>) {
+    std::mem::forget(std::mem::replace(null, value));
+}
+
+#[inline(always)]
+fn begin_object<'m, 'a>(null: &'m mut Json<'a>) -> &'m mut Members<'a> {
+    fill(null, Json::Object(Object { members: Members::spare() }));
+    &mut null.as_object_mut().expect("it has just become an object").members
+}
+
+/// `None` if it holds half of a surrogate pair.
+#[cold]
+fn unescape<'a>(quoted: &str) -> Option<Cow<'a, str>> {
+    serde_json::from_str(quoted).map(Cow::Owned).ok()
 }
 
 #[cold]

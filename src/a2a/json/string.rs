@@ -22,6 +22,15 @@ pub fn plain_end(bytes: &[u8], start: usize) -> Option<usize> {
     None
 }
 
+/// For text that is known to be the inside of a string. Most is too short for a call to `memchr` to pay.
+#[inline]
+pub fn has_escape(text: &[u8]) -> bool {
+    match text.last_chunk() {
+        Some(last) => text.as_chunks().0.iter().chain([last]).any(|lanes| stops_in(lanes) != 0),
+        None => text.iter().any(|byte| *byte == b'\\'),
+    }
+}
+
 /// The position past the string and whether it holds an escape, or else the position of its fault.
 #[inline(never)]
 pub fn end(bytes: &[u8], start: usize) -> Result<(usize, bool), usize> {

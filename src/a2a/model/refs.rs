@@ -129,18 +129,26 @@ fn wants_no_history(holder: &Object<'_>) -> bool {
 }
 
 /// The JS SDK would coerce `["abc"]` to `"abc"`, so only strings pass.
+#[inline(always)]
 fn identifier<'o>(object: &'o Object<'_>, key: &str) -> Result<Option<Cow<'o, str>>, ProtocolError> {
     let Some(value) = checked(object, key)? else { return Ok(None) };
-    let id = value.as_str().ok_or_else(|| ProtocolError::invalid_request(format!("`{key}` must be a string")))?;
+    let id = value.as_str().ok_or_else(|| not_a_string(key))?;
     Ok(Some(id).filter(|id| !id.is_empty()))
 }
 
+#[inline(always)]
 fn object<'o, 'a>(holder: &'o Object<'a>, key: &str) -> Result<Option<&'o Object<'a>>, ProtocolError> {
-    checked(holder, key)?
-        .map(|value| {
-            value.as_object().ok_or_else(|| ProtocolError::invalid_params(format!("`{key}` must be an object")))
-        })
-        .transpose()
+    checked(holder, key)?.map(|value| value.as_object().ok_or_else(|| not_an_object(key))).transpose()
+}
+
+#[cold]
+fn not_a_string(key: &str) -> ProtocolError {
+    ProtocolError::invalid_request(format!("`{key}` must be a string"))
+}
+
+#[cold]
+fn not_an_object(key: &str) -> ProtocolError {
+    ProtocolError::invalid_params(format!("`{key}` must be an object"))
 }
 
 /// A value that a decision rests on. A spelling that only some agents would see is refused.

@@ -106,6 +106,7 @@ impl Check {
     }
 }
 
+#[inline(always)]
 fn has_id(object: &Object<'_>, key: &str) -> bool {
     object.entry(key).is_some_and(|(spelled, id)| spelled == key && id.leaf().is_some_and(|id| id.starts_with('"')))
 }
