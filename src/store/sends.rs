@@ -1,11 +1,13 @@
 //! The log of sends that have no task record.
 //!
 //! There may be one for each call, so they are stored without keys: as lines of JSON, in entries that can each be read
-//! alone. A line has null in place of a [`Kind`] that is the same as that of the line before.
+//! alone. A line gives its time as the difference from the line before, and its [`Kind`] only if that differs.
 
+use std::mem::replace;
 use std::sync::Arc;
 
 use chrono::DateTime;
+use serde::{Deserialize, Serialize};
 
 use super::{Event, EventKind, Sender};
 
@@ -27,15 +29,23 @@ pub struct SendEvent<'a> {
 
 /// The token, caller, agent, state and reason.
 type Kind<Name, Label> = (Option<u32>, Name, Name, Label, Option<Label>);
+
 /// The time, request id, task and kind.
-type Line<Text, K> = (i64, u64, Option<Text>, Option<K>);
+#[derive(Deserialize, Serialize)]
+struct Line<Text, K>(
+    i64,
+    u64,
+    Option<Text>,
+    #[serde(default = "Option::default", skip_serializing_if = "Option::is_none")] Option<K>,
+);
 
 /// The entries that wait to be written.
 #[derive(Default)]
 pub(super) struct Sends {
     pub entries: Vec<Vec<u8>>,
-    /// That of the last line of the last entry, if it is known.
-    last: Option<Kind<Arc<str>, &'static str>>,
+    /// Those of the last line of the last entry.
+    last_at: i64,
+    last_kind: Option<Kind<Arc<str>, &'static str>>,
 }
 
 impl Sends {
@@ -45,16 +55,18 @@ impl Sends {
                 self.entries.remove(0);
             }
             self.entries.push(Vec::new());
-            self.last = None;
+            (self.last_at, self.last_kind) = (0, None);
         }
         let token = sender.token.map(u32::from_be_bytes);
-        let last =
-            self.last.as_ref().map(|(token, caller, agent, state, reason)| (*token, caller, agent, *state, *reason));
+        let last = self
+            .last_kind
+            .as_ref()
+            .map(|(token, caller, agent, state, reason)| (*token, caller, agent, *state, *reason));
         let kind = match last == Some((token, caller, agent, state, reason)) {
             true => None,
-            false => Some(&*self.last.insert((token, caller.clone(), agent.clone(), state, reason))),
+            false => Some(&*self.last_kind.insert((token, caller.clone(), agent.clone(), state, reason))),
         };
-        let line: Line<_, _> = (at, u64::from_be_bytes(sender.request_id), task_id, kind);
+        let line = Line(at - replace(&mut self.last_at, at), u64::from_be_bytes(sender.request_id), task_id, kind);
         if let Some(entry) = self.entries.last_mut() {
             drop(serde_json::to_writer(&mut *entry, &line));
             entry.push(b'\n');
@@ -63,6 +75,10 @@ impl Sends {
 
     /// Takes back earlier ones that could not be written.
     pub fn restore(&mut self, earlier: Self) {
+        if self.entries.is_empty() {
+            *self = earlier;
+            return;
+        }
         let room = MAX_WAITING_ENTRIES - self.entries.len();
         self.entries.splice(..0, earlier.entries.into_iter().take(room));
     }
@@ -70,10 +86,10 @@ impl Sends {
 
 /// `None` if the entry is damaged.
 pub(super) fn read(entry: &str) -> Option<Vec<Event>> {
-    let mut last = None;
+    let (mut at, mut last) = (0_i64, None);
     let event = |line| {
-        let (at, request_id, task_id, kind): Line<_, Kind<Arc<str>, Arc<str>>> = serde_json::from_str(line).ok()?;
-        last = kind.or(last.take());
+        let Line::<_, Kind<Arc<str>, Arc<str>>>(later, request_id, task_id, kind) = serde_json::from_str(line).ok()?;
+        (at, last) = (at.checked_add(later)?, kind.or(last.take()));
         let (token, caller, agent, state, reason) = last.clone()?;
         Some(Event {
             caller: Some(caller),
@@ -83,7 +99,7 @@ pub(super) fn read(entry: &str) -> Option<Vec<Event>> {
             state: Some(state),
             reason,
             request_id: Some(format!("{request_id:016x}")),
-            ..Event::at(DateTime::from_timestamp_millis(at).unwrap_or_default(), EventKind::Send)
+            ..Event::at(DateTime::from_timestamp_millis(at)?, EventKind::Send)
         })
     };
     entry.lines().map(event).collect()
@@ -100,7 +116,9 @@ mod tests {
         let (mut random, names) = (fastrand::Rng::with_seed(12), ["ann", "b\"o\nb"].map(Arc::<str>::from));
         let (mut sends, mut taken, mut expected) = (Sends::default(), Sends::default(), Vec::new());
         let mut choices = [0; 5];
-        for at in 0..5000 {
+        for number in 0..5000 {
+            // A send is noted when it ends, so their times are out of order.
+            let at = 1_800_000_000_000 + number - random.i64(0..1000);
             if random.u8(..4) == 0 {
                 choices[random.usize(..5)] ^= 1;
             }
@@ -121,7 +139,7 @@ mod tests {
                 ..Event::at(DateTime::from_timestamp_millis(at).unwrap(), EventKind::Send)
             };
             expected.push(event.to_line());
-            match at % 1500 {
+            match number % 1500 {
                 700 => taken = take(&mut sends),
                 800 => sends.restore(take(&mut taken)),
                 900 => {
@@ -134,6 +152,7 @@ mod tests {
         assert!(sends.entries.len() > 5);
         let events = sends.entries.iter().flat_map(|entry| read(str::from_utf8(entry).unwrap()).unwrap());
         assert_eq!(Vec::from_iter(events.map(|it| it.to_line())), expected);
-        assert!(read("[1,2,null,null]\n").is_none());
+        assert!(read("[1,2,null]\n").is_none());
+        assert!(read(&format!("[1,2,null,[null,\"a\",\"b\",\"c\",null]]\n[{},2,null]\n", i64::MAX)).is_none());
     }
 }

@@ -136,6 +136,7 @@ async fn the_history_keeps_to_its_share_of_a_small_state() {
             proxy.admin("/status").await;
         }
     }
-    assert!((100..200).contains(&proxy.lines(&["history"]).await.len()));
+    let kept = proxy.lines(&["history"]).await.len();
+    assert!((150..280).contains(&kept), "{kept}");
     assert_eq!(proxy.lines(&["usage"]).await.iter().filter_map(|it| it["sends"].as_u64()).sum::<u64>(), 300);
 }
