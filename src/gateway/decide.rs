@@ -77,6 +77,7 @@ pub async fn decide(
     let (mut inbound, mut memory) = (decoded.inbound, identity.account.memory());
     let parsed = loop {
         let step;
+        // `offload` would move the parser for every call.
         if is_small(inbound.body().len()) {
             step = parser.parse(inbound, memory);
         } else {
@@ -91,12 +92,14 @@ pub async fn decide(
         };
         parser.mappings = Some(Arc::new(boxed(|| Mappings::find(store, &parser.agent, &identity, &refs)).await?));
     };
-    let Parser { agent, mappings, .. } = parser;
+    let Parser { agent, mappings, idempotency_key, .. } = parser;
     record.operation = format.operation.map_or(record.operation, Operation::name);
     let Parsed { request, action, webhook, attempt } = parsed?;
     let attempt = decoded.attempt.map(|attempt| *attempt).or(attempt);
-    attempt.as_ref().map_or(Ok(()), |_| check_key(headers))?;
-    record.span.iter_mut().for_each(|span| span.task_id.clone_from(&request.refs.task_id));
+    if attempt.is_some() && idempotency_key.is_some() {
+        check_key(headers)?;
+    }
+    record.span.iter_mut().for_each(|span| span.task_id = request.refs.task_id.as_deref().map(Into::into));
 
     check_scope(&identity, request.operation)?;
     let ownership = match keeps_records

@@ -161,10 +161,6 @@ impl ProxyError {
         self
     }
 
-    pub fn into_fields(self) -> ErrorFields {
-        *self.0
-    }
-
     /// Whether the call has failed for want of a way to its agent, with nothing sent or held before that.
     pub fn is_unreached(&self, guard: &CallGuard) -> bool {
         let outcome = guard.outcome();

@@ -14,6 +14,7 @@ use crate::a2a::json::{Json, Object};
 use crate::a2a::repair::Event;
 use crate::a2a::{Code, Dialect, Operation, ProtocolError, State, sse};
 use crate::access::{is_small, offload};
+use crate::boxed::boxed;
 use crate::config::Limits;
 use crate::tasks::{Attempt, Recorder, Run};
 use crate::upstream::{Frame, Frames, UpstreamError};
@@ -126,7 +127,7 @@ impl Relay {
                 let items = self.events.translate(frame);
                 self.record(items).await
             }
-            step => Box::pin(self.take_in_other(step)).await,
+            step => boxed(|| self.take_in_other(step)).await,
         };
         self.frames.take_if(|_| taken.is_err() || self.events.repair.has_ended());
         if let Err(error) = taken {
@@ -239,7 +240,7 @@ impl Relay {
                 update.iter().for_each(|update| outcome.note(update));
             }
             if let Some((recorder, update)) = self.recorder.as_mut().zip(update) {
-                let observed = Box::pin(recorder.observe(update)).await;
+                let observed = boxed(|| recorder.observe(update)).await;
                 observed.inspect_err(|_| self.reporter.iter().for_each(Reporter::note_withheld))?;
             }
             if let Some(reporter) = &mut self.reporter {

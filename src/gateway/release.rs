@@ -177,7 +177,7 @@ async fn conclude(
 ) -> bool {
     let (task_id, context_id, was_sent) = {
         let seen = guard.outcome();
-        (seen.task_id.clone(), seen.context_id.clone(), seen.requests > 0)
+        (seen.task_id.clone(), seen.context_id.as_deref().map(String::from), seen.requests > 0)
     };
     if let (Ok(Ok(result)), Some(task_id)) = (&first, &task_id)
         && let Ok(event) = read_result(result, Operation::SendStreaming)

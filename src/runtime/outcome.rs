@@ -12,7 +12,7 @@ pub struct CallOutcome {
     /// Of a send: how many of its requests may have reached the agent.
     pub requests: u8,
     pub task_id: Option<Arc<str>>,
-    pub context_id: Option<String>,
+    pub context_id: Option<Arc<str>>,
     pub state: Option<State>,
     /// The label of the last error, unless a result has come since.
     pub failure: Option<&'static str>,

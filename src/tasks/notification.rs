@@ -19,7 +19,7 @@ pub fn read(webhook: &Webhook, body: Bytes, mut memory: Memory) -> Result<(Optio
     let task = task_id.as_deref().and_then(TaskId::new).map(|id| {
         let task = Task::new(webhook.holder.clone(), id, state.unwrap_or(State::UNSPECIFIED));
         Task {
-            context_id: context_id.filter(|id| id.len() <= MAX_ID_BYTES),
+            context_id: context_id.as_deref().filter(|id| id.len() <= MAX_ID_BYTES).map(Into::into),
             status_at: status_at.unwrap_or(task.status_at),
             ..task
         }

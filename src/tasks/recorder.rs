@@ -141,7 +141,8 @@ impl Recorder {
 
     /// Records what a reply shows, before the caller sees it. If the store fails, the record waits in its backlog.
     pub async fn observe(&mut self, update: TaskUpdate) -> Result<(), Withheld> {
-        let context_id = self.in_session(update.context_id.filter(|id| id.len() <= MAX_ID_BYTES));
+        let context_id =
+            self.in_session(update.context_id.as_deref().filter(|id| id.len() <= MAX_ID_BYTES).map(Into::into));
         let known = self.ownership.task.as_ref();
         let is_new_context =
             |id: &&str| known.and_then(|task| task.context_id.as_deref()) != Some(id) && self.message.is_some();

@@ -1,19 +1,23 @@
 //! Prometheus metrics. No label takes a value that a caller can choose freely.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError, RwLock};
 
-use arc_swap::ArcSwap;
-use foldhash::HashSet;
+use foldhash::HashMap;
 use http::StatusCode;
 use prometheus::core::Collector;
-use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
+use prometheus::{
+    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    TextEncoder,
+};
 use serde::{Deserialize, Serialize};
 
 use super::AccessRecord;
 
 /// Peers choose their agents' names, so past this many the label is `_other`.
 const MAX_AGENT_LABELS: usize = 1_000;
+const OTHER_AGENTS: &str = "_other";
+const NO_AGENT: &str = "_none";
 
 /// In seconds. A blocking send can take minutes.
 const LATENCY_BUCKETS: [f64; 12] = [0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 60.0, 180.0, 600.0];
@@ -32,9 +36,17 @@ pub struct Metrics {
     pub state_writable: IntGauge,
     pub open_streams: IntGauge,
     pub open_connections: IntGauge,
-    agent_labels: ArcSwap<HashSet<Arc<str>>>,
+    /// By agent label. A request finds both of its series here, in one lookup.
+    series: RwLock<HashMap<Box<str>, Vec<Series>>>,
     /// Source gauges are refilled by each scrape, so only one may run at a time.
     scraping: Mutex<()>,
+}
+
+struct Series {
+    operation: &'static str,
+    status: u16,
+    requests: IntCounter,
+    latency: Histogram,
 }
 
 pub struct SourceHealth<'a> {
@@ -88,7 +100,7 @@ impl Metrics {
             state_writable: gauge("legation_state_writable", "0 while task records cannot be written."),
             open_streams: gauge("legation_open_streams", "Event streams being relayed."),
             open_connections: gauge("legation_open_connections", "Connections to the public and gRPC listeners."),
-            agent_labels: ArcSwap::default(),
+            series: RwLock::new(HashMap::from_iter([(NO_AGENT.into(), Vec::new())])),
             scraping: Mutex::default(),
             registry,
         };
@@ -102,10 +114,16 @@ impl Metrics {
 
     /// Counts a request when its reply starts, so that a long stream shows at once.
     pub fn count_request(&self, record: &AccessRecord) {
-        let agent = record.agent.as_ref().map_or("_none", |name| self.agent_label(name));
-        let status = StatusCode::from_u16(record.status).unwrap_or_default();
-        self.requests.with_label_values(&[agent, record.operation, status.as_str()]).inc();
-        self.latency.with_label_values(&[agent, record.operation]).observe(record.started.elapsed().as_secs_f64());
+        let known = self.series.read().unwrap_or_else(PoisonError::into_inner);
+        let of_agent = known.get(record.agent.as_deref().unwrap_or(NO_AGENT));
+        let of_agent = of_agent.or_else(|| known.get(OTHER_AGENTS).filter(|_| known.len() > MAX_AGENT_LABELS));
+        let Some(series) = of_agent.and_then(|all| all.iter().find(|it| it.counts(record))) else {
+            drop(known);
+            self.add_series(record);
+            return self.count_request(record);
+        };
+        series.requests.inc();
+        series.latency.observe(record.started.elapsed().as_secs_f64());
     }
 
     pub fn count_refusal(&self, reason: &'static str) {
@@ -139,7 +157,7 @@ impl Metrics {
             let ([agent, _, status], count) = (metric.get_label(), metric.get_counter().get_value() as u64) else {
                 continue;
             };
-            let name = if agent.value() == "_none" { "(no agent)" } else { agent.value() };
+            let name = if agent.value() == NO_AGENT { "(no agent)" } else { agent.value() };
             let counts = traffic.agents.entry(name.into()).or_default();
             counts.requests += count;
             counts.client_errors += count * u64::from(status.value().starts_with('4'));
@@ -151,15 +169,25 @@ impl Metrics {
         Traffic { refusals: series(&self.refusals).filter_map(refusal).collect(), ..traffic }
     }
 
-    fn agent_label<'a>(&self, name: &'a Arc<str>) -> &'a str {
-        let labels = self.agent_labels.load();
-        if !labels.contains(name) {
-            if labels.len() >= MAX_AGENT_LABELS {
-                return "_other";
-            }
-            self.agent_labels.rcu(|labels| labels.iter().chain([name]).cloned().collect::<HashSet<_>>());
+    #[cold]
+    fn add_series(&self, record @ &AccessRecord { operation, status, .. }: &AccessRecord) {
+        let mut known = self.series.write().unwrap_or_else(PoisonError::into_inner);
+        let name = record.agent.as_deref().unwrap_or(NO_AGENT);
+        let agent = if known.len() <= MAX_AGENT_LABELS || known.contains_key(name) { name } else { OTHER_AGENTS };
+        let of_agent = known.entry(agent.into()).or_default();
+        // Another thread may have been quicker.
+        if !of_agent.iter().any(|it| it.counts(record)) {
+            let code = StatusCode::from_u16(status).unwrap_or_default();
+            let requests = self.requests.with_label_values(&[agent, operation, code.as_str()]);
+            let latency = self.latency.with_label_values(&[agent, operation]);
+            of_agent.push(Series { operation, status, requests, latency });
         }
-        name
+    }
+}
+
+impl Series {
+    fn counts(&self, record: &AccessRecord) -> bool {
+        self.status == record.status && self.operation == record.operation
     }
 }
 
@@ -181,8 +209,16 @@ mod tests {
             record.agent = Some(format!("agent-{index}").into());
             metrics.count_request(&record);
         }
+        for (agent, status) in [(None, 404), (Some("agent-0"), 200), (Some("late"), 200), (Some("agent-0"), 200)] {
+            (record.agent, record.status) = (agent.map(Into::into), status);
+            metrics.count_request(&record);
+        }
         let text = metrics.render(std::iter::empty(), &[]);
-        assert_eq!(text.matches("legation_requests_total{").count(), MAX_AGENT_LABELS + 1);
+        assert_eq!(text.matches("legation_requests_total{").count(), MAX_AGENT_LABELS + 4);
+        assert!(text.contains(r#"legation_requests_total{agent="_none",operation="none",status="404"} 1"#));
+        assert!(text.contains(r#"legation_requests_total{agent="agent-0",operation="none",status="200"} 2"#));
+        assert!(text.contains(r#"legation_request_duration_seconds_count{agent="agent-0",operation="none"} 3"#));
+        assert!(text.contains(r#"legation_requests_total{agent="_other",operation="none",status="200"} 1"#));
         assert!(text.contains(r#"legation_requests_total{agent="_other",operation="none",status="499"} 5"#));
     }
 }

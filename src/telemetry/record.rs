@@ -8,27 +8,28 @@ use super::Span;
 
 /// Names a request in the log, in its reply and to the agent.
 #[derive(Clone, Copy)]
-pub struct RequestId([u8; 16]);
+pub struct RequestId {
+    bytes: [u8; 8],
+    digits: [u8; 16],
+}
 
 impl RequestId {
     pub fn random() -> Self {
-        let mut digits = [0; 16];
-        hex::encode_to_slice(fastrand::u64(..).to_be_bytes(), &mut digits).expect("8 bytes make 16 digits");
-        Self(digits)
+        let (bytes, mut digits) = (fastrand::u64(..).to_be_bytes(), [0; 16]);
+        hex::encode_to_slice(bytes, &mut digits).expect("8 bytes make 16 digits");
+        Self { bytes, digits }
     }
 
     pub fn to_bytes(self) -> [u8; 8] {
-        let mut bytes = [0; 8];
-        hex::decode_to_slice(self.0, &mut bytes).expect("16 digits make 8 bytes");
-        bytes
+        self.bytes
     }
 
     pub fn as_bytes(&self) -> &[u8] {
-        &self.0
+        &self.digits
     }
 
     pub fn as_str(&self) -> &str {
-        str::from_utf8(&self.0).expect("hex digits are ASCII")
+        str::from_utf8(&self.digits).expect("hex digits are ASCII")
     }
 }
 

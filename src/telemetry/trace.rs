@@ -1,5 +1,7 @@
 //! One span for each call, in the W3C trace of its caller.
 
+use std::sync::Arc;
+
 use http::HeaderMap;
 
 const SAMPLED: u8 = 1;
@@ -11,7 +13,7 @@ pub struct Span {
     pub(super) id: u64,
     pub(super) parent: Option<u64>,
     pub(super) flags: u8,
-    pub task_id: Option<String>,
+    pub task_id: Option<Arc<str>>,
     /// In a way that the response's status may not show.
     pub has_failed: bool,
 }

@@ -12,7 +12,7 @@ pub const EVENT_KEYS: [&str; 4] = ["task", "message", "statusUpdate", "artifactU
 #[derive(Debug, Default, PartialEq)]
 pub struct TaskUpdate {
     pub task_id: Option<Arc<str>>,
-    pub context_id: Option<String>,
+    pub context_id: Option<Arc<str>>,
     pub state: Option<State>,
     /// Microseconds since 1970.
     pub status_at: Option<i64>,
@@ -23,21 +23,21 @@ pub struct TaskUpdate {
 impl TaskUpdate {
     /// `result` is a task, message or update, wrapped or bare.
     pub fn of(result: &Object<'_>) -> Self {
-        let time = unwrapped(result).object("status").and_then(|status| timestamp::read(&status.text("timestamp")?));
-        Self { status_at: time.map(|time| time.timestamp_micros()), ..Self::untimed(result) }
+        Self::read(result, true)
     }
 
-    /// Without `status_at`, which only a record needs.
-    pub fn untimed(result: &Object<'_>) -> Self {
+    /// Only a record needs `status_at`, and so `with_time`.
+    pub fn read(result: &Object<'_>, with_time: bool) -> Self {
         let holder = unwrapped(result);
         let (id, status, state) = (|key| id_in(holder, key), holder.object("status"), State::of(holder));
         let is_last = holder.has("role") || holder.flag("final") == Some(true);
+        let time = status.filter(|_| with_time).and_then(|status| timestamp::read(&status.text("timestamp")?));
         Self {
             may_end_stream: if is_last { Some(true) } else { state.map(State::is_settled) },
             task_id: id("id").filter(|_| status.is_some()).or_else(|| id("taskId")).map(Arc::from),
-            context_id: id("contextId").or_else(|| id_in(status?.object("message")?, "contextId")).map(String::from),
+            context_id: id("contextId").or_else(|| id_in(status?.object("message")?, "contextId")).map(Arc::from),
             state,
-            status_at: None,
+            status_at: time.map(|time| time.timestamp_micros()),
         }
     }
 }
@@ -51,6 +51,7 @@ fn unwrapped<'o, 'a>(result: &'o Object<'a>) -> &'o Object<'a> {
 }
 
 /// A caller may quote a number, and its agent take that for the same id.
+#[inline(always)]
 fn id_in<'a>(holder: &'a Object<'_>, key: &str) -> Option<Cow<'a, str>> {
     let id = holder.get(key)?;
     id.as_str().or_else(|| id.as_number().map(Into::into)).filter(|id| !id.is_empty())

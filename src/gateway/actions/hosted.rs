@@ -14,8 +14,8 @@ use super::webhook::has_id;
 use crate::a2a::json::{Json, Object};
 use crate::a2a::{Code, Error, Operation, ProtocolError, ReplyFormat, State, TaskUpdate};
 use crate::access::offload;
+use crate::boxed::boxed;
 use crate::gateway::action::{HostedAction, Plan};
-use crate::gateway::error::ErrorFields;
 use crate::gateway::reserve::Call;
 use crate::gateway::send_error::SendError;
 use crate::gateway::{ProxyError, Response};
@@ -70,7 +70,7 @@ pub(super) async fn serve(call: Box<Call>, action: HostedAction) -> Result<Respo
 pub(super) async fn send(call: &mut Call, plan: &Plan) -> (Outcome, Option<Box<HeaderValue>>) {
     let format = ReplyFormat::model(Operation::Send);
     let sent = match forward_as(call, plan, &format).await {
-        Ok(response) => Box::pin(until_settled(call, &format, response, || true)).await,
+        Ok(response) => boxed(|| until_settled(call, &format, response, || true)).await,
         error => error,
     };
     let extensions = sent.as_ref().ok().and_then(|response| response.extensions.clone());
@@ -85,9 +85,10 @@ pub(in crate::gateway) fn outcome_of(id: RequestId, sent: Result<Result<Bytes, E
         }
         Err(error) => {
             let progress = error.progress();
-            let ErrorFields { reason, message, detail, .. } = ProxyError::from(error).into_fields();
-            tracing::warn!(request_id = %id.as_str(), refusal = %reason.label(), detail, "a hosted task failed");
-            let why = format!("The proxy got no answer: {message}.");
+            let error = ProxyError::from(error);
+            let (refusal, detail) = (error.reason.label(), &error.detail);
+            tracing::warn!(request_id = %id.as_str(), %refusal, detail, "a hosted task failed");
+            let why = format!("The proxy got no answer: {}.", error.message);
             if progress == Progress::NotSent { Outcome::NotSent(why) } else { Outcome::Failed(why) }
         }
     }
@@ -138,7 +139,7 @@ async fn complete(call: &mut Call, plan: &Plan, run: Run) -> (HostedTask, Option
 }
 
 pub(super) fn note(call: &Call, Task { id, context_id, state, .. }: &Task) {
-    let (task_id, context_id) = (Some(Arc::from(&**id)), context_id.clone());
+    let (task_id, context_id) = (Some(Arc::from(&**id)), context_id.as_deref().map(Arc::from));
     call.guard.outcome().note(&TaskUpdate { task_id, context_id, state: Some(*state), ..TaskUpdate::default() });
 }
 

@@ -115,7 +115,7 @@ pub async fn end(exchange: &mut Exchange<'_>, format: &ReplyFormat) {
 
 fn note_task(exchange: &mut Exchange<'_>, format: &ReplyFormat, item: &ResponseItem) {
     if let Some(span) = exchange.record.span.as_mut().filter(|span| span.task_id.is_none()) {
-        span.task_id = item.task_id(format).as_deref().map(Into::into);
+        span.task_id = item.task_id(format);
     }
     // JSON-RPC and streams say 200 even for an agent's internal error.
     if let (Some(span), ResponseItem::Error(error, _)) = (&mut exchange.record.span, item) {
