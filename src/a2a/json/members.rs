@@ -147,3 +147,21 @@ impl<'a> FromIterator<Member<'a>> for Members<'a> {
         Self { outlines: list.iter().fold(0, |bits, it| bits | it.fingerprint.outline().bit()), list }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dropped_list_is_used_again_and_starts_empty() {
+        let mut members = Members::spare();
+        for key in ["a", "b", "c", "d", "e"] {
+            members.add(Fingerprint::of(key), key).value = Json::string(key);
+        }
+        let (address, capacity) = (members.list.as_ptr().addr(), members.list.capacity());
+        drop(members);
+        let next = Members::spare();
+        assert_eq!((next.list.as_ptr().addr(), next.list.capacity()), (address, capacity));
+        assert!(next.is_empty() && next.position("a").is_none());
+    }
+}

@@ -27,7 +27,7 @@ pub fn plain_end(bytes: &[u8], start: usize) -> Option<usize> {
 pub fn has_escape(text: &[u8]) -> bool {
     match text.last_chunk() {
         Some(last) => text.as_chunks().0.iter().chain([last]).any(|lanes| stops_in(lanes) != 0),
-        None => text.iter().any(|byte| *byte == b'\\'),
+        None => text.contains(&b'\\'),
     }
 }
 

@@ -110,6 +110,14 @@ fn a_long_string_is_judged_alike_wherever_its_first_escape_falls() {
 }
 
 #[test]
+fn an_escape_is_undone_wherever_it_stands() {
+    for (before, after) in (0..50).flat_map(|before| (0..50).map(move |after| (before, after))) {
+        let text = format!("{}\n{}", "a".repeat(before), "é".repeat(after));
+        assert_eq!(Json::string(&text).as_str().unwrap(), text);
+    }
+}
+
+#[test]
 fn a_key_is_found_exactly_while_it_is_there_however_it_came() {
     // Each in camelCase, and as a request may spell it. Several have the same ends and length.
     let keys = [
