@@ -7,18 +7,21 @@ use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::timeout;
 
 use super::Errors;
 use crate::config::{self, Inputs};
 use crate::egress::SystemRoots;
 use crate::gateway::{cancel_forever, watch_holds};
-use crate::runtime::{Supervisor, WakeFlag, export_traces};
+use crate::runtime::{SharedState, Supervisor, WakeFlag, export_traces};
 use crate::server::{Server, Sockets, dial_hubs};
 use crate::store::{self, Migration};
 use crate::telemetry::log;
 
 /// How long calls that are ended at shutdown get to tell their callers.
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
+/// Enough for a write that is under way and one more, though each may wait a second for its lock.
+const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(3);
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
 /// `upgrades` takes the listeners of a running process.
@@ -92,12 +95,18 @@ pub fn run(path: PathBuf, upgrades: bool) -> Result<(), Errors> {
     if let records @ 1.. = supervisor.shared().store.unwritten() {
         tracing::error!(records, "records that the store did not take are lost");
     }
-    let last_writes =
-        async { tokio::join!(export_traces(supervisor.shared()), supervisor.shared().store.flush_activity(true)) };
-    drop(background.block_on(async { tokio::time::timeout(CLOSE_TIMEOUT, last_writes).await }));
+    background.block_on(write_what_is_left(supervisor.shared()));
     tracing::info!("stopped");
     background.shutdown_background();
     Ok(())
+}
+
+async fn write_what_is_left(shared: &SharedState) {
+    let (traces, activity) = (export_traces(shared), shared.store.flush_activity(true));
+    let (_, written) = tokio::join!(timeout(CLOSE_TIMEOUT, traces), timeout(LAST_WRITE_TIMEOUT, activity));
+    if !matches!(written, Ok(Ok(()))) {
+        tracing::warn!("the state does not take writes, so the last of the history and the usage may be lost");
+    }
 }
 
 /// Keeps supervising meanwhile: a token revoked during a drain still ends its streams.

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use tokio::sync::Notify;
+use tokio::sync::{Mutex, Notify};
 
 use super::Unavailable;
 use super::activity::Activity;
@@ -23,6 +23,8 @@ pub struct Store {
     /// This process has queued a notification.
     pub(super) queued: Notify,
     pub activity: Activity,
+    /// Held while the activity is being written.
+    pub(super) flushing: Mutex<()>,
 }
 
 /// Why no work may start that would need a record.
@@ -36,7 +38,12 @@ pub enum NoRoom {
 
 impl Store {
     pub(super) fn new(backend: Box<dyn Backend>, backlog: Arc<Backlog>, usage: Arc<Usage>) -> Self {
-        Self { reader: Reader { backend, backlog, usage }, queued: Notify::new(), activity: Activity::default() }
+        Self {
+            reader: Reader { backend, backlog, usage },
+            queued: Notify::new(),
+            activity: Activity::default(),
+            flushing: Mutex::default(),
+        }
     }
 
     pub(super) async fn write(&self, changes: Vec<Change>) -> Result<(), Unavailable> {

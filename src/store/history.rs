@@ -113,6 +113,8 @@ impl Reader {
 impl Store {
     /// Writes what has been noted, or keeps it for the next time. `is_last` before the process ends.
     pub async fn flush_activity(&self, is_last: bool) -> Result<(), Unavailable> {
+        // Or this would find nothing and return, while what another has taken is still unwritten.
+        let _turn = self.flushing.lock().await;
         self.last_error().map_or(Ok(()), Err)?;
         let taken = self.activity.take(is_last);
         let changes = self.changes_for(&taken);

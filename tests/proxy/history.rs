@@ -1,5 +1,8 @@
 //! `legation history` and `legation usage`, and the one name of a token.
 
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -139,4 +142,24 @@ async fn the_history_keeps_to_its_share_of_a_small_state() {
     let kept = proxy.lines(&["history"]).await.len();
     assert!((150..280).contains(&kept), "{kept}");
     assert_eq!(proxy.lines(&["usage"]).await.iter().filter_map(|it| it["sends"].as_u64()).sum::<u64>(), 300);
+}
+
+#[tokio::test]
+async fn a_proxy_that_is_stopped_waits_for_the_history_that_it_is_writing() {
+    let agent = Worker::start().await;
+    let mut proxy = Proxy::start(&(source("agents.notes", &agent.url) + TESTER)).await;
+    proxy.call("notes", &send("hi")).await.assert_result();
+    proxy.admin("/status").await;
+    let intruder = rusqlite::Connection::open(proxy.files.path("legation.db")).unwrap();
+    intruder.execute_batch("BEGIN IMMEDIATE").unwrap();
+    proxy.call("notes", &send("hi")).await.assert_result();
+    // By then its write has begun, and waits for the lock.
+    tokio::time::sleep(Duration::from_millis(300)).await;
+    proxy.signal(Signal::SIGTERM);
+    tokio::time::sleep(Duration::from_millis(300)).await;
+    drop(intruder);
+    assert!(proxy.exit_status().await.success());
+    let sends = proxy.lines(&["history"]).await.len();
+    // On a busy machine the lock may have been held for longer than the proxy waits. Then it has to say so.
+    assert!(sends == 2 || proxy.log().contains("may be lost"), "{sends}");
 }
