@@ -64,16 +64,20 @@ pub async fn stop(Options { target, reason, format }: Options) -> Result<(), Err
     if let Some(agent) = stop.selector.agent.as_ref().filter(|agent| records.is_unseen(agent)) {
         say(&format!("No task of `{agent}` is on record, so check its spelling."))?;
     }
-    let report = follow(&records, &stop).await?;
+    let (report, is_confirmed) = follow(&records, &stop).await?;
     print(&report, &format)?;
     let may_run = report.values().filter(|it| it.is_none_or(|it| it < Cancellation::Lost)).count();
     let cancelled = report.values().filter(|it| **it == Some(Cancellation::Cancelled)).count();
     say(&match report.len() {
-        0 => "It has no unfinished task.".into(),
+        0 if is_confirmed => "It has no unfinished task.".into(),
+        0 => "No unfinished task is on record.".into(),
         all => {
             format!("Of {}: {cancelled} cancelled, {may_run} perhaps still running.", counted(all, "unfinished task"))
         }
     })?;
+    if !is_confirmed {
+        say("No proxy has confirmed the stop, so sends that are under way are missing here. Is one running?")?;
+    }
     Ok(say("A stop cannot see shared tasks whose calls have ended, or work that a task has passed on.")?)
 }
 
@@ -98,24 +102,27 @@ pub async fn resume(target: Target) -> Result<(), Errors> {
     Ok(say(&format!("Resumed {selector}.{rest}"))?)
 }
 
-/// Until every task has its outcome, or no more come.
-async fn follow(records: &Records, stop: &Stop) -> Result<Report, Errors> {
+/// Until every task has its outcome, or no more come. Also says whether a proxy has confirmed the stop.
+async fn follow(records: &Records, stop: &Stop) -> Result<(Report, bool), Errors> {
     let (mut report, started, mut last_news) = (Report::new(), Instant::now(), Instant::now());
     loop {
-        // Before the reads, which may be slow: only a report that was read after this has every send.
-        let has_spread = started.elapsed() > Stop::SPREAD;
+        // First, so that what is read below is no older.
+        let (has_spread, is_confirmed) = (started.elapsed() > Stop::SPREAD, records.store.is_confirmed(stop).await?);
         // In this order, so that a task which a cancel has ended is in the second.
         let open = records.store.open_tasks(&stop.selector, &records.aliases).await?;
         let known = records.store.cancellations(stop).await?;
+        // A task that is no longer listed has ended. A send that is no longer waiting is listed as its task.
+        let earlier = report.iter().filter(|(_, outcome)| **outcome != Some(Cancellation::Waiting));
         let (has_begun, mut now) =
-            (!known.is_empty(), Report::from_iter(report.keys().map(|it| (it.clone(), Some(Cancellation::Ended)))));
+            (!known.is_empty(), Report::from_iter(earlier.map(|(name, _)| (name.clone(), Some(Cancellation::Ended)))));
         now.extend(open.iter().map(|task| (Stop::name_task(task), None)).chain(known));
+        // With news it looks again, since a send may have become a task between the two reads.
+        let is_complete = has_spread && is_confirmed && now == report && now.values().all(Option::is_some);
         if now != report {
             (report, last_news) = (now, Instant::now());
         }
-        let is_complete = has_spread && report.values().all(Option::is_some);
         if is_complete || last_news.elapsed() > PATIENCE[usize::from(has_begun)] {
-            return Ok(report);
+            return Ok((report, is_confirmed));
         }
         tokio::time::sleep(POLL_INTERVAL).await;
     }

@@ -17,6 +17,8 @@ use crate::{link, tasks, upstream};
 
 /// Well within the second that a revocation or a stop may take.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// For the calls that a new stop has woken, each of which tells it of itself.
+const TIME_TO_END_CALLS: Duration = Duration::from_millis(100);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const FLUSH_INTERVAL: Duration = Duration::from_millis(125);
 const HOSTED_POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -157,9 +159,16 @@ async fn flush_activity(shared: Arc<SharedState>) {
 }
 
 async fn follow_stops(shared: Arc<SharedState>) {
+    let mut confirmed = Arc::<Vec<_>>::default();
     loop {
         // The store logs its own errors.
         drop(shared.read_stops().await);
+        let stops = shared.stops.all();
+        if stops != confirmed {
+            sleep(TIME_TO_END_CALLS).await;
+            stops.iter().filter(|it| !confirmed.contains(it)).for_each(|stop| shared.store.confirm(stop));
+            confirmed = stops;
+        }
         next_tick(POLL_INTERVAL).await;
     }
 }

@@ -136,7 +136,7 @@ impl CallGuard {
     fn recheck(&self, shared: &SharedState, check: Check) -> Result<(), Revocation> {
         let verdict = check(self, shared);
         // Afterwards, or a stop that came in between would end the send and never hear of it.
-        self.send.iter().for_each(|send| send.tell_stops(&shared.stops.all(), &self.outcome()));
+        self.send.iter().for_each(|send| send.tell_stops(&shared.stops.all(), &mut self.outcome()));
         verdict
     }
 

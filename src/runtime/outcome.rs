@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::a2a::{State, TaskUpdate};
+use crate::store::Stop;
 
 /// An agent chooses its ids, and the log and the history are to stay small.
 const MAX_ID_BYTES: usize = 256;
@@ -19,6 +20,8 @@ pub struct CallOutcome {
     pub reply_bytes: usize,
     /// It is a send that has been stored, to wait for approval.
     pub is_held: bool,
+    /// The stops whose reports say that it waits for its task to be named.
+    pub waiting_in: Vec<Stop>,
 }
 
 impl CallOutcome {

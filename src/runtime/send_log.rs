@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::CallOutcome;
+use crate::a2a::State;
 use crate::access::Identity;
 use crate::store::{Cancellation, SendEvent, Sender, Stop, Store, Tally};
 
@@ -25,7 +26,7 @@ impl SendLog {
     }
 
     /// A stop finds tasks by their records, so a send that has none has to tell of itself.
-    pub(super) fn tell_stops(&self, stops: &[Stop], outcome: &CallOutcome) {
+    pub(super) fn tell_stops(&self, stops: &[Stop], outcome: &mut CallOutcome) {
         if outcome.requests == 0 || self.is_recorded && (!self.starts_task || outcome.task_id.is_some()) {
             return;
         }
@@ -34,11 +35,27 @@ impl SendLog {
         for stop in stops.iter().filter(|it| it.selector.has(name, &self.agent, &caller.aliases)) {
             let send = Stop::name_send(&self.agent, name, outcome.shown_id().as_deref(), self.sender);
             self.store.note_open_send(stop, send, cancellation);
+            if self.is_recorded && !outcome.waiting_in.contains(stop) {
+                outcome.waiting_in.push(stop.clone());
+            }
+        }
+    }
+
+    /// The stop finds a task that has not ended by its record, and would otherwise count this send twice.
+    #[cold]
+    fn tell_of_task(&self, stop: &Stop, state: Option<State>) {
+        let send = Stop::name_send(&self.agent, &self.identity.name, None, self.sender);
+        match state.is_some_and(State::is_terminal) {
+            true => self.store.note_open_send(stop, send, Cancellation::Ended),
+            false => self.store.note_send_has_task(stop, send),
         }
     }
 
     /// For when all of its work is over.
     pub(super) fn close(&self, outcome: &CallOutcome) {
+        for stop in outcome.waiting_in.iter().filter(|_| outcome.task_id.is_some()) {
+            self.tell_of_task(stop, outcome.state);
+        }
         if outcome.requests == 0 {
             return;
         }

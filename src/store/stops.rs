@@ -17,6 +17,8 @@ use crate::config::Aliases;
 /// After that, a stop that still stands asks again about tasks that have not ended.
 const CANCELS_RETENTION: i64 = 30 * 86_400;
 const PAGE: usize = 500;
+/// Takes the place of a send's [`Cancellation`] once its task is on record, and so has a line of its own.
+const HAS_TASK: i64 = 100;
 
 #[derive(Clone, Deserialize, PartialEq, Serialize)]
 pub struct Stop {
@@ -99,7 +101,7 @@ impl fmt::Display for Selector {
 }
 
 impl Stop {
-    /// By then every proxy has read it, or that it is lifted.
+    /// By then every proxy that is not held up has read it, or that it is lifted.
     pub const SPREAD: Duration = Duration::from_secs(1);
 
     /// The same selector stopped anew has another.
@@ -193,10 +195,16 @@ impl Reader {
     pub async fn cancellations(&self, stop: &Stop) -> Result<HashMap<String, Option<Cancellation>>, Unavailable> {
         let claims = self.backend.counts(format!("claims:{}", stop.id())).await?.into_iter();
         let mut all = HashMap::from_iter(claims.filter(|(_, count)| *count > 0).map(|(name, _)| (name, None)));
-        for (name, number) in self.backend.counts(format!("cancels:{}", stop.id())).await? {
+        let outcomes = self.backend.counts(format!("cancels:{}", stop.id())).await?;
+        for (name, number) in outcomes.into_iter().filter(|(_, number)| *number != HAS_TASK) {
             all.insert(name, Cancellation::ALL.into_iter().find(|it| *it as i64 == number));
         }
         Ok(all)
+    }
+
+    /// Whether a proxy has said that it is in force, and has told it of the sends that were under way there.
+    pub async fn is_confirmed(&self, stop: &Stop) -> Result<bool, Unavailable> {
+        Ok(!self.backend.counts(format!("confirmed:{}", stop.id())).await?.is_empty())
     }
 }
 
@@ -221,6 +229,16 @@ impl Store {
     /// It is written with the rest of the activity.
     pub fn note_open_send(&self, stop: &Stop, name: String, outcome: Cancellation) {
         self.activity.note_change(Change::Raise(stop.count("cancels", name), outcome as i64));
+    }
+
+    /// For a send that was `Waiting`.
+    pub fn note_send_has_task(&self, stop: &Stop, name: String) {
+        self.activity.note_change(Change::Raise(stop.count("cancels", name), HAS_TASK));
+    }
+
+    /// It is written no sooner than the open sends that were noted before.
+    pub fn confirm(&self, stop: &Stop) {
+        self.activity.note_change(Change::Raise(stop.count("confirmed", String::new()), 1));
     }
 
     /// One that was not sent may be claimed again.

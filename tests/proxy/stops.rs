@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -161,4 +162,57 @@ async fn a_task_from_after_the_resume_is_left_alone_and_a_shared_one_is_told_of(
     start(&proxy, TOKEN, "notes", "hold").await;
     tokio::time::sleep(std::time::Duration::from_secs(1)).await;
     assert!(agent.log().cancels.is_empty());
+}
+
+#[tokio::test]
+async fn a_report_waits_for_a_proxy_that_is_held_up_and_says_so_if_none_answers() {
+    let agent = Worker::start().await;
+    let proxy = Proxy::start(&(source("agents.open", &agent.url) + TESTER)).await;
+    proxy.call("open", &send("now")).await.assert_result();
+    // So that it is not frozen with the state file locked.
+    proxy.admin("/status").await;
+    let (hold, stop) = (send("hold"), async {
+        agent.until_runs(2).await;
+        proxy.admin("/status").await;
+        proxy.signal(Signal::SIGSTOP);
+        let unanswered = proxy.files.run_beside(&["stop", "--agent", "open", "--reason", "a drill"]).await;
+        let wake = async {
+            tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+            proxy.signal(Signal::SIGCONT);
+        };
+        (unanswered, tokio::join!(proxy.lines(&["stop", "--all", "--reason", "a drill"]), wake).0)
+    });
+    let (answer, (unanswered, report)) = tokio::join!(proxy.call("open", &hold), stop);
+    answer.assert_refused(403, "STOPPED");
+    assert!(unanswered.code == 0 && unanswered.stderr.contains("No proxy has confirmed"), "{}", unanswered.stderr);
+    assert_eq!(Vec::from_iter(report.iter().map(|it| &it["outcome"])), ["unrecorded"]);
+}
+
+#[tokio::test]
+async fn a_send_whose_task_is_named_after_the_stop_has_one_line() {
+    for (state, outcome) in [("WORKING", "refused"), ("COMPLETED", "ended")] {
+        let (agent, other) = (Mock::agent().await, Mock::with_tasks("1.0").await);
+        let config = private_source("agents.slow", &agent.url) + &private_source("agents.other", &other.url) + TESTER;
+        let proxy = Proxy::start(&config).await;
+        // The cancel of this task hangs, which keeps the report open.
+        start(&proxy, TOKEN, "other", "working").await;
+        let (feed, hanging) = (agent.clone(), other.clone());
+        other.answer(move |_| hanging.stream(String::new()));
+        agent.answer(move |seen| {
+            if seen.json["method"] == "CancelTask" { failure(seen, -32002) } else { feed.stream(String::new()) }
+        });
+        let mut events = Events::open(proxy.post("slow").bearer_auth(TOKEN).json(&send_streaming("hi"))).await;
+        let name_task = async {
+            events.assert_ends_with("STOPPED").await;
+            let task = json!({ "id": "late", "contextId": "c", "status": { "state": format!("TASK_STATE_{state}") } });
+            agent.emit(format!("data: {}\n\n", json!({ "jsonrpc": "2.0", "id": 7, "result": { "task": task } })));
+            agent.until_open_calls(0).await;
+            other.until_open_calls(1).await;
+            proxy.admin("/status").await;
+            other.release();
+        };
+        let (report, ()) = tokio::join!(proxy.lines(&["stop", "--all", "--reason", "a drill"]), name_task);
+        let of_send = report.iter().filter(|it| it["agent"] == "slow");
+        assert_eq!(Vec::from_iter(of_send.map(|it| &it["outcome"])), [outcome], "{report:?}");
+    }
 }
