@@ -77,7 +77,7 @@ pub async fn decide(
     let (mut inbound, mut memory) = (decoded.inbound, identity.account.memory());
     let parsed = loop {
         let step;
-        // `offload` would move the parser for every call.
+        // As `offload` does, but a small request is parsed without handing the parser over, which would copy it twice.
         if is_small(inbound.body().len()) {
             step = parser.parse(inbound, memory);
         } else {

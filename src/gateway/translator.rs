@@ -85,7 +85,7 @@ impl Translator {
                     Err(error) => return Ok(error),
                 };
                 let item = self.read(&bytes, status, |result, is_correct| {
-                    update = Some(TaskUpdate::read(&result, is_recorded));
+                    update = Some(if is_recorded { TaskUpdate::of(&result) } else { TaskUpdate::untimed(&result) });
                     if is_correct { Ok(ResponseItem::Result(bytes.clone())) } else { self.write(result, true) }
                 });
                 item.map(|item| item.unwrap_or_else(|error| error)).or_else(|error| {

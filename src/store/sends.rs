@@ -30,7 +30,7 @@ pub struct SendEvent<'a> {
 /// The token, caller, agent, state and reason.
 type Kind<Name, Label> = (Option<u32>, Name, Name, Label, Option<Label>);
 
-/// The time, request id, task and kind.
+/// The milliseconds since the line before, which may be negative, and the request id, task and kind.
 #[derive(Deserialize, Serialize)]
 struct Line<Text, K>(
     i64,
@@ -88,8 +88,9 @@ impl Sends {
 pub(super) fn read(entry: &str) -> Option<Vec<Event>> {
     let (mut at, mut last) = (0_i64, None);
     let event = |line| {
-        let Line::<_, Kind<Arc<str>, Arc<str>>>(later, request_id, task_id, kind) = serde_json::from_str(line).ok()?;
-        (at, last) = (at.checked_add(later)?, kind.or(last.take()));
+        let Line::<_, Kind<Arc<str>, Arc<str>>>(difference, request_id, task_id, kind) =
+            serde_json::from_str(line).ok()?;
+        (at, last) = (at.checked_add(difference)?, kind.or(last.take()));
         let (token, caller, agent, state, reason) = last.clone()?;
         Some(Event {
             caller: Some(caller),

@@ -43,9 +43,10 @@ pub(super) struct Members<'a> {
 impl<'a> Members<'a> {
     #[inline]
     pub fn spare() -> Self {
-        let list = SPARE.with(|Spare { lists, count }| match count.get() {
-            0 => Vec::with_capacity(4),
-            _ => lists[count.replace(count.get() - 1) - 1].take(),
+        let list = SPARE.with(|Spare { lists, count }| {
+            let Some(top) = count.get().checked_sub(1) else { return Vec::with_capacity(4) };
+            count.set(top);
+            lists[top].take()
         });
         Self { list, outlines: 0 }
     }
@@ -78,17 +79,16 @@ impl<'a> Members<'a> {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, member: Member<'a>) {
+    pub fn push(&mut self, member: Member<'a>) -> &mut Member<'a> {
         self.outlines |= member.fingerprint.outline().bit();
-        self.list.push(member);
+        self.list.push_mut(member)
     }
 
-    /// Adds a member whose value is null for now.
+    /// The same for a member whose value is null for now. This builds it in its place, where `push` has to copy it.
     #[inline(always)]
-    pub fn add(&mut self, fingerprint: Fingerprint, key: &'a str) -> &mut Member<'a> {
+    pub fn push_key(&mut self, fingerprint: Fingerprint, key: &'a str) -> &mut Member<'a> {
         let position = self.list.len();
         self.outlines |= fingerprint.outline().bit();
-        // `push` would build it on the stack, and then copy it.
         self.list.extend(once_with(|| Member { fingerprint, key: key.into(), value: Json::NULL }));
         &mut self.list[position]
     }
@@ -120,7 +120,7 @@ impl Drop for Members<'_> {
         _ = SPARE.try_with(|Spare { lists, count }| {
             if let Some(slot) = lists.get(count.get()) {
                 count.set(count.get() + 1);
-                // Collecting into the same type keeps the allocation, and sheds the lifetime.
+                // None owns anything now. Collecting into the same type keeps the allocation, and sheds the lifetime.
                 slot.set(take(&mut self.list).into_iter().map(ManuallyDrop::new).filter_map(|_| None).collect());
             }
         });
@@ -156,7 +156,7 @@ mod tests {
     fn a_dropped_list_is_used_again_and_starts_empty() {
         let mut members = Members::spare();
         for key in ["a", "b", "c", "d", "e"] {
-            members.add(Fingerprint::of(key), key).value = Json::string(key);
+            members.push_key(Fingerprint::of(key), key).value = Json::string(key);
         }
         let (address, capacity) = (members.list.as_ptr().addr(), members.list.capacity());
         drop(members);

@@ -88,7 +88,7 @@ impl<'a> Object<'a> {
         let member = Member { fingerprint: Fingerprint::of(key), key: key.into(), value };
         match self.members.position(key) {
             Some(position) => *self.members.at(position) = member,
-            None => self.members.push(member),
+            None => _ = self.members.push(member),
         }
     }
 
@@ -171,7 +171,7 @@ impl<'a> Object<'a> {
     /// Sets each member of `newer`.
     pub fn overlay(&mut self, mut newer: Self) {
         self.members.retain(|own| !newer.members.contains(own.fingerprint));
-        newer.members.drain().for_each(|member| self.members.push(member));
+        newer.members.drain().for_each(|member| _ = self.members.push(member));
     }
 
     pub fn into_owned(mut self) -> Object<'static> {

@@ -133,12 +133,18 @@ impl<'a> Parser<'a> {
         }
     }
 
+    /// Reads a value, and keeps nothing of it.
+    fn check(&mut self) -> Result<(), Stop> {
+        let mut unused = Json::NULL;
+        self.value(&mut unused)
+    }
+
     fn array(&mut self, into: &mut Json<'a>) -> Result<(), Stop> {
         let mut items = Vec::with_capacity(usize::from(!self.checking_only));
         self.sequence(b']', |parser| {
             parser.count()?;
             if parser.checking_only {
-                return parser.value(&mut Json::raw("null"));
+                return parser.check();
             }
             let position = items.len();
             items.resize_with(position + 1, || Json::NULL);
@@ -152,7 +158,7 @@ impl<'a> Parser<'a> {
         self.sequence(b'}', |parser| {
             parser.count()?;
             let member = match parser.key()? {
-                Key::Plain(key) => members.add(parser.new_key(key, members)?, key),
+                Key::Plain(key) => members.push_key(parser.new_key(key, members)?, key),
                 Key::Escaped(quoted) => parser.add_escaped(quoted, members)?,
             };
             match parser.peek() {
@@ -184,9 +190,7 @@ impl<'a> Parser<'a> {
     #[cold]
     fn add_escaped<'m>(&self, quoted: &str, members: &'m mut Members<'a>) -> Result<&'m mut Member<'a>, Stop> {
         let key = unescape(quoted).ok_or(Stop::Syntax)?;
-        let member = members.add(self.new_key(&key, members)?, "");
-        member.key = key;
-        Ok(member)
+        Ok(members.push(Member { fingerprint: self.new_key(&key, members)?, key, value: Json::NULL }))
     }
 
     /// The object or array under a key.
@@ -220,8 +224,7 @@ impl<'a> Parser<'a> {
             if !is_new || parser.depth > MAX_IDENTIFYING_DEPTH {
                 return parser.skip();
             }
-            let member = members.add(fingerprint, "");
-            member.key = key;
+            let member = members.push(Member { fingerprint, key, value: Json::NULL });
             parser.identifying_part(fingerprint, &mut member.value)
         })
     }
@@ -240,7 +243,7 @@ impl<'a> Parser<'a> {
     fn checked_leaf(&mut self, into: &mut Json<'a>) -> Result<(), Stop> {
         let start = self.at;
         self.checking_only = true;
-        self.value(&mut Json::raw("null"))?;
+        self.check()?;
         self.checking_only = false;
         fill(into, Json::Leaf(self.text[start..self.at].into()));
         Ok(())
@@ -379,6 +382,7 @@ impl<'a> Parser<'a> {
 /// Assigning would call the destructor of the null.
 #[inline(always)]
 fn fill<'a>(null: &mut Json<'a>, value: Json<'a>) {
+    debug_assert!(null.is_null());
     std::mem::forget(std::mem::replace(null, value));
 }
 

@@ -22,7 +22,7 @@ pub fn plain_end(bytes: &[u8], start: usize) -> Option<usize> {
     None
 }
 
-/// For text that is known to be the inside of a string. Most is too short for a call to `memchr` to pay.
+/// Only for the inside of a valid string, where every stop is an escape. Most is too short for a call to `memchr` to pay.
 #[inline]
 pub fn has_escape(text: &[u8]) -> bool {
     match text.last_chunk() {

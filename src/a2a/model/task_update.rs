@@ -26,8 +26,12 @@ impl TaskUpdate {
         Self::read(result, true)
     }
 
-    /// Only a record needs `status_at`, and so `with_time`.
-    pub fn read(result: &Object<'_>, with_time: bool) -> Self {
+    /// Without `status_at`, which only a record needs.
+    pub fn untimed(result: &Object<'_>) -> Self {
+        Self::read(result, false)
+    }
+
+    fn read(result: &Object<'_>, with_time: bool) -> Self {
         let holder = unwrapped(result);
         let (id, status, state) = (|key| id_in(holder, key), holder.object("status"), State::of(holder));
         let is_last = holder.has("role") || holder.flag("final") == Some(true);

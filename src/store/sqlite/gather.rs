@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 const MAX_BATCH: usize = 1024;
 const STEP: Duration = Duration::from_micros(300);
 const MAX_STEPS: usize = 6;
-/// After a wait that brought no second write. A lone caller sends its next only once it has its reply.
+/// How long it goes without waiting after a wait in vain. A lone caller's next write comes only after its reply.
 const PAUSE: Duration = Duration::from_millis(20);
 
 pub struct Gatherer {
@@ -29,7 +29,8 @@ impl Gatherer {
     /// `first` and those that join it.
     pub fn gather<T>(&mut self, first: T, queue: &Receiver<T>, now: Instant, mut wait: impl FnMut(Duration)) -> Vec<T> {
         let mut batch: Vec<_> = [first].into_iter().chain(queue.try_iter().take(MAX_BATCH)).collect();
-        if now >= self.last_commit + STEP || now < self.paused_until && batch.len() == 1 {
+        let (is_busy, is_alone) = (now < self.last_commit + STEP, now < self.paused_until && batch.len() == 1);
+        if !is_busy || is_alone {
             return batch;
         }
         for _ in 0..MAX_STEPS {
